@@ -1,0 +1,1 @@
+"""How columns are stored, shifted and scaled."""

@@ -1,0 +1,1 @@
+"""What a fit means: covariance, tests, intervals, separation and metrics."""

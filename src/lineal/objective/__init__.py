@@ -1,0 +1,1 @@
+"""What is minimised: losses, links, penalties and the pass over the rows."""

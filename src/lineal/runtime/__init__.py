@@ -1,0 +1,1 @@
+"""Errors, compilation and threads."""

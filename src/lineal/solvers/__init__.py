@@ -1,0 +1,1 @@
+"""Minimisers. Each takes a problem and returns coefficients and a status."""
