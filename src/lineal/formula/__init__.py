@@ -1,1 +1,26 @@
 """The formula language: parsing, safe evaluation and learned encodings."""
+
+from lineal.formula.columns import Column, Labels, Numbers, Table
+from lineal.formula.encoding import Encoding, Scored
+from lineal.formula.expression import Expression, parse_expression
+from lineal.formula.learning import learn_encoding
+from lineal.formula.nonlinear import NonlinearFormula, parse_nonlinear
+from lineal.formula.terms import Formula, parse_formula
+from lineal.formula.variables import Variable
+
+__all__ = [
+    "Column",
+    "Encoding",
+    "Expression",
+    "Formula",
+    "Labels",
+    "NonlinearFormula",
+    "Numbers",
+    "Scored",
+    "Table",
+    "Variable",
+    "learn_encoding",
+    "parse_expression",
+    "parse_formula",
+    "parse_nonlinear",
+]

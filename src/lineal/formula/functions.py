@@ -1,0 +1,104 @@
+"""The operators and functions that a formula may use, each with its exact derivatives."""
+
+from collections.abc import Callable
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Function(NamedTuple):
+    """`slopes` has one entry per argument, called with the result and then the arguments."""
+
+    apply: Callable[..., Any]
+    slopes: tuple[Callable[..., Any] | None, ...]
+    inverse: Callable[..., Any] | None = None
+
+
+def _test(test: Callable[..., Any]) -> Function:
+    """A truth value as 0 or 1, which stays unknown where an argument is."""
+    return Function(
+        lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b)), (None, None)
+    )
+
+
+def _logistic(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+OPERATORS = {
+    "+": Function(np.add, (lambda y, a, b: 1.0, lambda y, a, b: 1.0)),
+    "-": Function(np.subtract, (lambda y, a, b: 1.0, lambda y, a, b: -1.0)),
+    "*": Function(np.multiply, (lambda y, a, b: b, lambda y, a, b: a)),
+    "/": Function(np.divide, (lambda y, a, b: 1 / b, lambda y, a, b: -y / b)),
+    "//": Function(np.floor_divide, (None, None)),
+    "%": Function(np.mod, (lambda y, a, b: 1.0, lambda y, a, b: -(a // b))),
+    "**": Function(
+        np.power,
+        (
+            lambda y, a, b: np.where(b == 0, 0.0, b * np.power(a, b - 1)),
+            lambda y, a, b: np.where(y == 0, 0.0, y * np.log(a)),
+        ),
+    ),
+    "<": _test(np.less),
+    "<=": _test(np.less_equal),
+    ">": _test(np.greater),
+    ">=": _test(np.greater_equal),
+    "==": _test(np.equal),
+    "!=": _test(np.not_equal),
+    **dict.fromkeys(["and", "&"], _test(np.logical_and)),
+    **dict.fromkeys(["or", "|"], _test(np.logical_or)),
+}
+
+UNARY = {
+    "+": Function(np.positive, (lambda y, x: 1.0,), np.positive),
+    "-": Function(np.negative, (lambda y, x: -1.0,), np.negative),
+    "not": Function(lambda x: OPERATORS["=="].apply(x, 0.0), (None,)),
+}
+
+FUNCTIONS = {
+    "log": Function(np.log, (lambda y, x: 1 / x,), np.exp),
+    "log2": Function(np.log2, (lambda y, x: 1 / (x * log(2)),), np.exp2),
+    "log10": Function(np.log10, (lambda y, x: 1 / (x * log(10)),), lambda y: np.power(10.0, y)),
+    "log1p": Function(np.log1p, (lambda y, x: 1 / (1 + x),), np.expm1),
+    "exp": Function(np.exp, (lambda y, x: y,), np.log),
+    "exp2": Function(np.exp2, (lambda y, x: y * log(2),), np.log2),
+    "expm1": Function(np.expm1, (lambda y, x: np.exp(x),), np.log1p),
+    "sqrt": Function(np.sqrt, (lambda y, x: 0.5 / y,), np.square),
+    "cbrt": Function(np.cbrt, (lambda y, x: 1 / (3 * y * y),), lambda y: np.power(y, 3)),
+    "square": Function(np.square, (lambda y, x: 2 * x,)),
+    "abs": Function(np.abs, (lambda y, x: np.sign(x),)),
+    "sin": Function(np.sin, (lambda y, x: np.cos(x),)),
+    "cos": Function(np.cos, (lambda y, x: -np.sin(x),)),
+    "tan": Function(np.tan, (lambda y, x: 1 + y * y,)),
+    "arcsin": Function(np.arcsin, (lambda y, x: 1 / np.sqrt(1 - x * x),), np.sin),
+    "arccos": Function(np.arccos, (lambda y, x: -1 / np.sqrt(1 - x * x),), np.cos),
+    "arctan": Function(np.arctan, (lambda y, x: 1 / (1 + x * x),), np.tan),
+    "sinh": Function(np.sinh, (lambda y, x: np.cosh(x),), np.arcsinh),
+    "cosh": Function(np.cosh, (lambda y, x: np.sinh(x),)),
+    "tanh": Function(np.tanh, (lambda y, x: np.cosh(x) ** -2,), np.arctanh),
+    "arcsinh": Function(np.arcsinh, (lambda y, x: 1 / np.hypot(x, 1),), np.sinh),
+    "arctanh": Function(np.arctanh, (lambda y, x: 1 / (1 - x * x),), np.tanh),
+    "logit": Function(lambda x: np.log(x / (1 - x)), (lambda y, x: 1 / (x * (1 - x)),), _logistic),
+    "expit": Function(_logistic, (lambda y, x: y * _logistic(-x),)),
+    "floor": Function(np.floor, (None,)),
+    "ceil": Function(np.ceil, (None,)),
+    "round": Function(np.round, (None,)),
+    "sign": Function(np.sign, (None,)),
+    "power": OPERATORS["**"],
+    "minimum": Function(
+        np.minimum, (lambda y, a, b: 1.0 * (a <= b), lambda y, a, b: 1.0 * (a > b))
+    ),
+    "maximum": Function(
+        np.maximum, (lambda y, a, b: 1.0 * (a >= b), lambda y, a, b: 1.0 * (a < b))
+    ),
+    "where": Function(
+        lambda test, a, b: np.where(np.isnan(test), np.nan, np.where(test, a, b)),
+        (None, lambda y, test, a, b: 1.0 * (test != 0), lambda y, test, a, b: 1.0 * (test == 0)),
+    ),
+}
+_R_NAMES = {
+    **{name.replace("arc", "a"): name for name in FUNCTIONS if name.startswith("arc")},
+    **{"ceiling": "ceil", "pmin": "minimum", "pmax": "maximum", "ifelse": "where"},
+}
+FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _R_NAMES.items()}

@@ -1,0 +1,133 @@
+"""Which columns each term gets, so that the design has full rank. The rule is formulaic's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+from lineal.formula import limits
+from lineal.formula.bases import Basis, Spline
+from lineal.formula.factors import Factor, GapIndicator, Term
+from lineal.formula.levels import Levels
+
+Coding = Levels | Basis
+Codings = Mapping[str, Coding]
+# Factors, each with whether it is reduced: without the column that the others make redundant.
+_Scope = tuple[tuple[Factor, bool], ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A factor within a piece. `dropped` is the place of the column that it leaves out, if any."""
+
+    factor: Factor
+    coding: Coding | None
+    dropped: int | None
+
+    @property
+    def kept(self) -> list[int]:
+        return [i for i in range(_width(self.coding)) if i != self.dropped]
+
+    @property
+    def width(self) -> int:
+        return _width(self.coding) - (self.dropped is not None)
+
+    def names(self) -> list[str]:
+        label, coding = self.factor.label, self.coding
+        if coding is None:
+            return [label]
+        if isinstance(coding, Levels):
+            mark = "" if self.dropped is None else "T."
+            return [f"{label}[{mark}{coding.names[i]}]" for i in self.kept]
+        return [f"{label}[{coding.fields[i]}]" for i in self.kept]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Adjacent columns that are all products of the parts' columns, the first varying fastest."""
+
+    term: Term
+    parts: tuple[Part, ...]
+    columns: range
+
+    def names(self) -> list[str]:
+        combinations = product(*(part.names() for part in reversed(self.parts)))
+        return [":".join(reversed(names)) for names in combinations]
+
+
+def term_label(term: Term) -> str:
+    return ":".join(factor.label for factor in term)
+
+
+def factors_of(terms: Iterable[Term]) -> list[Factor]:
+    return list(dict.fromkeys(factor for term in terms for factor in term))
+
+
+def quantities(factors: Iterable[Factor], codings: Codings) -> set[str]:
+    """The data columns that are used as more than a category."""
+    return {
+        name
+        for f in factors
+        if f.expression.name is None
+        or not (isinstance(codings.get(f.text), Levels) or isinstance(f.options, GapIndicator))
+        for name in f.expression.columns
+    }
+
+
+def lay_out(terms: Sequence[Term], intercept: bool, codings: Codings) -> list[Piece]:
+    limits.require_within(
+        sum(2 ** sum(_spans_intercept(codings.get(f.text)) for f in term) for term in terms),
+        limits.EXPANSION,
+        "terms made while it is expanded",
+    )
+    spanned: set[frozenset[tuple[Factor, bool]]] = {frozenset()} if intercept else set()
+    pieces, start = [], int(intercept)
+    for term in terms:
+        fresh = [scope for scope in _span(term, codings) if frozenset(scope) not in spanned]
+        spanned.update(map(frozenset, fresh))
+        for scope in _simplified(fresh):
+            parts = tuple(_part(f, codings.get(f.text), reduced) for f, reduced in scope)
+            stop = start + prod(part.width for part in parts)
+            limits.require_within(stop, limits.COLUMNS, "columns")
+            if stop > start:
+                pieces.append(Piece(term, parts, range(start, stop)))
+            start = stop
+    return pieces
+
+
+def _width(coding: Coding | None) -> int:
+    if coding is None:
+        return 1
+    return len(coding.names if isinstance(coding, Levels) else coding.fields)
+
+
+def _spans_intercept(coding: Coding | None) -> bool:
+    return isinstance(coding, Levels) or (isinstance(coding, Spline) and coding.intercept)
+
+
+def _part(factor: Factor, coding: Coding | None, reduced: bool) -> Part:
+    reference = coding.reference if isinstance(coding, Levels) else 0
+    return Part(factor, coding, reference if reduced else None)
+
+
+def _span(term: Term, codings: Codings) -> list[_Scope]:
+    """A term as independent spaces: a categorical factor is its contrasts plus a constant."""
+    choices = [
+        [(f, True), None] if _spans_intercept(codings.get(f.text)) else [(f, False)] for f in term
+    ]
+    return [tuple(filter(None, choice)) for choice in product(*choices)]
+
+
+def _simplified(scopes: list[_Scope]) -> list[_Scope]:
+    """Join each pair that differs by one reduced factor, which then keeps all its columns."""
+    done: list[_Scope] = []
+    for scope in sorted(scopes, key=len):
+        for other in done:
+            extra = set(scope).difference(other) if len(scope) == len(other) + 1 else set()
+            if len(extra) == 1 and (part := extra.pop())[1]:
+                joined = tuple((f, reduced and f is not part[0]) for f, reduced in scope)
+                done = _simplified([*(kept for kept in done if kept is not other), joined])
+                break
+        else:
+            done.append(scope)
+    return done

@@ -1,0 +1,126 @@
+"""Categories: counting them, naming numbers as levels, and matching new values to old levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from math import isfinite
+
+import numpy as np
+
+from lineal.formula import limits
+from lineal.formula.columns import Column, Labels, Numbers
+from lineal.runtime.arrays import Floats, Integers
+
+MISSING = "(missing)"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SLICE = 1 << 16  # np.bincount widens its input, which is quick only while that stays in cache.
+
+
+def level_name(number: float, kind: str) -> str:
+    if kind == "boolean":
+        return str(bool(number))
+    if kind == "date" and -700_000 < number < 2_900_000:
+        name = (_EPOCH + timedelta(days=number)).replace(tzinfo=None).isoformat()
+        if level_number(name) == number:
+            return name.removesuffix("T00:00:00")
+    return str(int(number)) if kind == "integer" and number.is_integer() else repr(number + 0.0)
+
+
+def level_number(text: str) -> float | None:
+    """The number that a level's name stands for, if any."""
+    if text.lower() in ("true", "false"):
+        return float(text.lower() == "true")
+    try:
+        if text[4:5] == text[7:8] == "-":
+            moment = datetime.fromisoformat(text)
+            return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
+        return float(text) if isfinite(float(text)) and "_" not in text else None
+    except ValueError:
+        return None
+
+
+def as_labels(column: Column) -> Labels:
+    """Numbers as levels in numerical order, with gaps for those that are not finite."""
+    if isinstance(column, Labels):
+        return column
+    codes, distinct = _distinct(column.values)
+    limits.require_within(len(distinct), limits.COLUMNS, "levels in a category")
+    return Labels(codes, tuple(level_name(x, column.kind) for x in distinct.tolist()), True)
+
+
+def _distinct(values: Floats) -> tuple[Integers, Floats]:
+    if len(values) > 1000:
+        low, high = float(values.min()), float(values.max())
+        if high - low < len(values) and abs(low) < 2**52 and (np.rint(values) == values).all():
+            steps = (values - low).astype(np.intp)
+            present = np.bincount(steps) > 0
+            return (present.cumsum(dtype=np.int32) - 1)[steps], np.flatnonzero(present) + low
+    finite = np.isfinite(values)
+    distinct = np.unique(values[finite])
+    return np.where(finite, np.searchsorted(distinct, values), -1), distinct
+
+
+def gaps_as_level(column: Labels) -> Labels:
+    codes = np.where(column.gaps(), np.int32(len(column.levels)), column.codes)
+    return Labels(codes, (*column.levels, MISSING), column.declared)
+
+
+def count_levels(column: Labels) -> dict[str, int]:
+    """Rows by level, without padding. Gaps count as the level MISSING."""
+    if column.codes.min() < 0:
+        column = gaps_as_level(column)
+    size = len(column.levels)
+    step = max(_SLICE, 4 * size)
+    totals = np.zeros(size, np.intp)
+    for start in range(0, len(column.codes), step):
+        totals += np.bincount(column.codes[start : start + step].astype(np.intp), minlength=size)
+    counts: dict[str, int] = {}
+    for level, count in zip(column.levels, totals.tolist(), strict=True):
+        if count:
+            counts[level.strip()] = counts.get(level.strip(), 0) + count
+    return counts
+
+
+def ordered(names: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
+    """Declared order if it covers the levels, otherwise sorted. Gaps come last."""
+    place = {name: i for i, name in enumerate(declared)}
+    if not all(name in place or name == MISSING for name in names):
+        place = {}
+    return sorted(names, key=lambda name: (name == MISSING, place.get(name, 0), name))
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The levels of a categorical factor in order, with their rows in training."""
+
+    names: tuple[str, ...]
+    counts: tuple[int, ...]
+    numeric: bool = False
+    reference: int = 0
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.names)}
+
+    @cached_property
+    def _by_number(self) -> dict[float | None, int]:
+        found: dict[float | None, int] = {}
+        for i, number in enumerate(map(level_number, self.names)):
+            found[number] = -1 if number in found else i  # "01" and "1" leave 1.0 ambiguous.
+        return found | {None: -1}
+
+    def find(self, name: str, is_number: bool = False) -> int:
+        """The place of a level, or -1. A number matches however it is written."""
+        name = name.strip()
+        place = self._by_name.get(name.removesuffix(".0") if is_number else name, -1)
+        if place < 0 and (is_number or self.numeric):
+            return self._by_number.get(level_number(name), -1)
+        return place
+
+    def name_numbers(self, column: Numbers) -> Labels:
+        """Numbers spelled as these levels are, for text that arrives as numbers."""
+        labels = as_labels(column)
+        places = [self.find(name, is_number=True) for name in labels.levels]
+        pairs = zip(places, labels.levels, strict=True)
+        return Labels(labels.codes, tuple(self.names[i] if i >= 0 else name for i, name in pairs))
