@@ -1,0 +1,127 @@
+"""Deciding whether a column of text holds numbers, dates, booleans or labels."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lineal.formula.columns import Labels, Numbers
+from lineal.runtime.arrays import Mask
+from lineal.runtime.errors import LinealError, counted, quoted
+from lineal.sources.tables.dates import parse_dates
+from lineal.sources.tables.labels import NUMBER_MARKS, note_marks, tidy_labels
+from lineal.sources.tables.numbers import parse_numbers
+from lineal.sources.tables.polars_frames import encode
+from lineal.sources.tables.table import Converted, DataTable
+
+_FEW_LEVELS = 20
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_WITH_UNIT = r"^-?(\d+[.,]\d+ ?|\d+ )[^\d\s]{1,8}$"
+
+
+def interpret(
+    table: DataTable, name: str, stored: Labels | pl.Series, kind: str | None
+) -> Converted:
+    """Text as the given kind, or as the kind that most of its cells are."""
+    if kind != "text":
+        cells = _Cells(table, name, stored)
+        parsed = cells.parse(kind) if kind else cells.infer()
+        if parsed is not None:
+            note_marks(cells.marks, name, table.reading)
+            stray = cells.stray(parsed)
+            if stray.any() and kind is None:
+                raise cells.refusal(stray, parsed.kind)
+            numbers = Numbers(cells.by_row(parsed.values, np.nan), parsed.kind)
+            return numbers, stray if stray.any() else None
+    labels = stored if isinstance(stored, Labels) else encode(stored)
+    return tidy_labels(labels, name, table.reading, table.typed), None
+
+
+class _Cells:
+    """The text of a column: one entry for each row, or for each level if it is already coded."""
+
+    def __init__(self, table: DataTable, name: str, stored: Labels | pl.Series) -> None:
+        self.table, self.name = table, name
+        self.codes = stored.codes if isinstance(stored, Labels) else None
+        self.text = (
+            pl.Series(stored.levels, dtype=pl.String) if isinstance(stored, Labels) else stored
+        )
+        self.marks: list[str] = []
+        plain = self.text.cast(pl.Float64, strict=False).fill_nan(None)
+        if plain.null_count() > self.text.null_count() or table.reading.options.missing_values:
+            self._remove_marks(plain)
+        self.filled = self.text.is_not_null().to_numpy()
+
+    def _remove_marks(self, plain: pl.Series) -> None:
+        given = list(self.table.reading.options.missing_values or ())
+        text = self.text.str.strip_chars()
+        words = text.filter(plain.is_null())
+        met = words.filter(words.str.to_lowercase().is_in(list(NUMBER_MARKS))).unique().to_list()
+        marked = text.is_in([*met, *given])
+        if given:
+            marked |= plain.is_in(pl.Series(given).cast(pl.Float64, strict=False).to_list())
+        marked = marked.fill_null(False)
+        self.marks = [mark for mark in text.filter(marked).unique() if mark]
+        self.text = text.set(marked, None)
+
+    def by_row(self, values: np.ndarray, gap: Any) -> np.ndarray:
+        return values if self.codes is None else np.append(values, gap)[self.codes]
+
+    def stray(self, parsed: Numbers) -> Mask:
+        return self.by_row(self.filled & parsed.gaps(), False)
+
+    def parse(self, kind: str) -> Numbers:
+        if kind == "number":
+            return parse_numbers(self.text, self.name, self.table)
+        if kind == "date":
+            return parse_dates(self.text, self.name, self.table)
+        truth = _BOOLEANS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+        values = self.text.str.to_lowercase().replace_strict(truth, default=None)
+        return Numbers(values.cast(pl.Float64).to_numpy(), "boolean")
+
+    def infer(self) -> Numbers | None:
+        """The values, unless the column is better left as labels."""
+        numbers = self.parse("number")
+        if self._mostly(~numbers.gaps()) or not self.filled.any():
+            return None if self._are_codes(numbers) else numbers
+        if not self.table.typed and self.text.str.to_lowercase().is_in(list(_BOOLEANS)).all():
+            return self.parse("boolean")
+        dates = self.parse("date")
+        if self._mostly(~dates.gaps()):
+            few = self.table.typed and self.text.n_unique() <= _FEW_LEVELS
+            return None if few else dates
+        with_unit = self.text.str.contains(_WITH_UNIT).fill_null(False).to_numpy()
+        measured = self._mostly(with_unit) and self.text.n_unique() > _FEW_LEVELS
+        return numbers if measured else None
+
+    def _mostly(self, read: Mask) -> bool:
+        """Whether most rows were read, or most of many distinct values."""
+        if not read.any():
+            return False
+        if 2 * self.by_row(read, False).sum() > self.by_row(self.filled, False).sum():
+            return True
+        distinct = self.text.filter(read).n_unique()
+        return distinct > _FEW_LEVELS and 2 * distinct > self.text.n_unique()
+
+    def _are_codes(self, numbers: Numbers) -> bool:
+        """Whether digits name things: they have leading zeros, or were stored as text by choice."""
+        whole = numbers.kind == "integer"
+        if whole and self.text.str.contains(r"^0\d").any():
+            return True
+        if whole and (np.abs(numbers.values) >= 2**53).any():
+            return len(np.unique(numbers.values)) < self.text.n_unique()
+        if not self.table.typed or self.marks or not self.filled.any():
+            return False
+        plain = self.text.cast(pl.Float64, strict=False).null_count() == self.text.null_count()
+        return plain and (whole or self.text.n_unique() <= _FEW_LEVELS)
+
+    def refusal(self, stray: Mask, kind: str) -> LinealError:
+        row = int(stray.argmax())
+        cell = self.text[row if self.codes is None else int(self.codes[row])]
+        others = int(stray.sum()) - 1
+        more = f" (and {counted(others, 'other row')} cannot be read)" if others else ""
+        return LinealError(
+            f"Column {quoted(self.name)} holds {'dates' if kind == 'date' else 'numbers'}, but "
+            f"{self.table.locate(row)} has {quoted(cell)}{more}. "
+            "Correct it, name it in --missing-values, or name the column in --text-columns."
+        )

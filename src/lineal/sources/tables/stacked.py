@@ -1,0 +1,106 @@
+"""Several files read as one table."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lineal.formula.columns import Column, Labels, Numbers
+from lineal.runtime.errors import LinealError, listing, quoted
+from lineal.sources.tables.labels import recode
+from lineal.sources.tables.options import Reading
+from lineal.sources.tables.table import Converted, DataTable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class StackedTable(DataTable):
+    """The rows of each part in turn. Columns are matched by name."""
+
+    def __init__(
+        self, parts: Sequence[DataTable], sources: Sequence[str], reading: Reading
+    ) -> None:
+        for part, source in zip(parts, sources, strict=True):
+            if differing := set(part.names) ^ set(parts[0].names):
+                raise LinealError(
+                    f"{source} and {sources[0]} have different columns: only one of them has "
+                    f"{listing(sorted(differing))}."
+                )
+        self._parts, self._sources = parts, sources
+        self._starts = np.cumsum([0, *(part.rows for part in parts)])
+        super().__init__(parts[0].names, int(self._starts[-1]), reading)
+        if all(part.sparse is not None for part in parts):
+            from scipy.sparse import vstack
+
+            self.sparse = vstack([part.sparse for part in parts], format="csr")
+
+    def locate(self, row: int) -> str:
+        at = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return self._parts[at].locate(row - int(self._starts[at]))
+
+    def stored(self, name: str) -> Column:
+        return self.column(name)
+
+    def carried(self) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.concat([part.carried() for part in self._parts], how="diagonal_relaxed")
+
+    def convert(self, name: str, kind: str | None) -> Converted:
+        found = {}
+        for at, part in enumerate(self._parts):
+            with suppress(LinealError):  # A later file may settle what this one leaves open.
+                found[at] = part.convert(name, kind)
+        converted = [
+            found.get(at) or part.convert(name, kind) for at, part in enumerate(self._parts)
+        ]
+        columns = [column for column, _ in converted]
+        held = {_held(column): at for at, column in enumerate(columns) if not column.gaps().all()}
+        if len(held) > 1 and not (held.keys() == {"numbers", "text"} and _all_codes(columns)):
+            (one, at), (other, other_at) = list(held.items())[:2]
+            raise LinealError(
+                f"Column {quoted(name)} holds {one} in {self._sources[at]} but {other} in "
+                f"{self._sources[other_at]}. Correct it, or name the column in --text-columns."
+            )
+        if "text" in held or kind == "text":
+            return _stack_labels(
+                column if isinstance(column, Labels) else part.convert(name, "text")[0]
+                for part, column in zip(self._parts, columns, strict=True)
+            ), None
+        masks = [np.zeros(len(c.gaps()), bool) if mask is None else mask for c, mask in converted]
+        unreadable = np.concatenate(masks)
+        return _stack_numbers(columns), unreadable if unreadable.any() else None
+
+
+def _held(column: Column) -> str:
+    if isinstance(column, Labels):
+        return "text"
+    return {"date": "dates", "boolean": "booleans"}.get(column.kind, "numbers")
+
+
+def _all_codes(columns: Sequence[Column]) -> bool:
+    """Whether the text is digits with leading zeros, which some files may happen to lack."""
+    levels = [level for c in columns if isinstance(c, Labels) for level in c.levels]
+    return all(map(str.isdigit, levels)) and any(level.startswith("0") for level in levels)
+
+
+def _stack_labels(columns: Iterable[Any]) -> Labels:
+    parts: list[Labels] = list(columns)
+    offsets = np.cumsum([0, *(len(part.levels) for part in parts)])
+    codes = [
+        np.where(part.gaps(), -1, part.codes + at)
+        for part, at in zip(parts, offsets[:-1], strict=True)
+    ]
+    declared = all(part.declared and part.levels == parts[0].levels for part in parts)
+    levels = [level for part in parts for level in part.levels]
+    return recode(Labels(np.concatenate(codes), (), declared), levels)
+
+
+def _stack_numbers(columns: Sequence[Column]) -> Numbers:
+    kinds = {c.kind for c in columns if isinstance(c, Numbers) and not c.gaps().all()}
+    values = [
+        c.values if isinstance(c, Numbers) else np.full(len(c.codes), np.nan) for c in columns
+    ]
+    return Numbers(np.concatenate(values), kinds.pop() if len(kinds) == 1 else "float")

@@ -1,0 +1,117 @@
+"""The table that every reader returns: columns are converted on first use, and kept."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lineal.formula.columns import Column, Labels, Numbers, Table
+from lineal.runtime.arrays import Mask
+from lineal.runtime.errors import LinealError, quoted, suggestion
+from lineal.sources.tables.labels import may_hold_values, spell_numbers, tidy_labels
+from lineal.sources.tables.options import Reading
+
+if TYPE_CHECKING:
+    import polars as pl
+    from scipy.sparse import csr_matrix
+
+Converted = tuple[Column, Mask | None]  # A column, and its cells that could not be read.
+_PARALLEL_ROWS = 50_000
+
+
+class DataTable(Table):
+    """A table that also says how it was read."""
+
+    sparse: "csr_matrix | None" = None
+    typed = True  # Whether the source tells text from numbers, as a data frame does.
+    usual_decimal: str | None = "."  # The mark to assume in 1.234 when nothing else shows it.
+    sample: Sequence[Sequence[str]] = ()  # The first rows of a file, as evidence of conventions.
+
+    def __init__(self, names: Sequence[str], rows: int, reading: Reading) -> None:
+        self.names, self.rows, self.reading = names, rows, reading
+        self._converted: dict[str, Converted] = {}
+        self.shown: dict[str, str | None] = {}  # Conventions found in the sample.
+        for name in reading.options.text_columns or ():
+            self.require(name)
+
+    @abstractmethod
+    def stored(self, name: str) -> "Column | pl.Series":
+        """A column as the source holds it, with any text not yet interpreted."""
+
+    @abstractmethod
+    def carried(self) -> "pl.DataFrame":
+        """The input columns unchanged, to be written beside predictions."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What has been decided or skipped so far. Converting a column may add to it."""
+        return self.reading.notes
+
+    def conventions(self) -> dict[str, Any]:
+        """Facts that can settle an ambiguous file later, as the `hints` of `open_table`."""
+        return dict(self.reading.learned)
+
+    def column(self, name: str) -> Column:
+        return self._cached(name)[0]
+
+    def unreadable(self, name: str) -> Mask | None:
+        """The cells that became gaps because they are not of the type given in `types`."""
+        return self._cached(name)[1]
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        """Convert columns side by side. An error waits until its column is asked for."""
+
+        def attempt(name: str) -> None:
+            with suppress(LinealError):
+                self._cached(name)
+
+        if self.rows >= _PARALLEL_ROWS:
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(attempt, dict.fromkeys(names)))
+
+    def require(self, name: str, source: str = "the data") -> None:
+        if name not in self.names:
+            raise LinealError(
+                f"There is no column {quoted(name)} in {source}. {suggestion(name, self.names)}"
+            )
+
+    def _cached(self, name: str) -> Converted:
+        if name not in self._converted:
+            self.require(name)
+            self._converted[name] = self.convert(name, self.reading.kind(name))
+        return self._converted[name]
+
+    def convert(self, name: str, kind: str | None) -> Converted:
+        """A column as the given kind, or as whatever it holds."""
+        stored = self.stored(name)
+        if isinstance(stored, Numbers):
+            return self._conform(self._without_marks(stored), kind)
+        if isinstance(stored, Labels) and (
+            kind == "text" or (kind is None and not may_hold_values(stored))
+        ):
+            return tidy_labels(stored, name, self.reading, self.typed), None
+        from lineal.sources.tables.cells import interpret
+
+        return interpret(self, name, stored, kind)
+
+    def _without_marks(self, numbers: Numbers) -> Numbers:
+        for mark in self.reading.options.missing_values or ():
+            with suppress(ValueError):
+                values = np.where(numbers.values == float(mark), np.nan, numbers.values)
+                numbers = Numbers(values, numbers.kind)
+        return numbers
+
+    def _conform(self, numbers: Numbers, kind: str | None) -> Converted:
+        if kind == "text":
+            return spell_numbers(numbers), None
+        if kind is None or kind == numbers.kind or (kind == "number" and numbers.kind != "date"):
+            return numbers, None
+        wrong = ~numbers.gaps()
+        if kind == "boolean":
+            wrong &= (numbers.values != 0) & (numbers.values != 1)
+        held: Any = "float" if kind == "number" else kind
+        values = np.where(wrong, np.nan, numbers.values)
+        return Numbers(values, held), wrong if wrong.any() else None

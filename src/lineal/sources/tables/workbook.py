@@ -1,0 +1,91 @@
+"""One sheet of an xlsx workbook."""
+
+import io
+import re
+import zipfile
+import zlib
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from lineal.runtime.errors import LinealError, listing, quoted, suggestion
+from lineal.sources.tables.grid import GridTable
+from lineal.sources.tables.layout import HEAD_ROWS, find_layout
+from lineal.sources.tables.options import Reading
+from lineal.sources.tables.paths import check_expansion
+
+MAX_CELLS = 100_000_000
+
+
+def read_workbook(data: bytes, source: str, reading: Reading) -> GridTable:
+    reading.options.forbid("a workbook", "separator", "encoding")
+    try:
+        _check_size(data, source)
+        book = fastexcel.read_excel(data)
+        sheet = _choose_sheet(book, source, reading)
+        cells = _cells(book, sheet, reading)
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise LinealError(f"{source} is damaged, or is not an xlsx workbook.") from error
+    source = f"sheet {quoted(sheet)} of {source}"
+    head = cells.head((reading.options.skip_rows or 0) + HEAD_ROWS).fill_null("").rows()
+    layout = find_layout(head, source, reading)
+    cells = cells[layout.start :]
+    cells.columns = layout.names
+    lines = np.arange(cells.height) + layout.start + 1
+    table = GridTable(cells, lines, f"row \0 of {source}", layout, reading)
+    table.trim(None, first=True, last=True)
+    return table
+
+
+def _check_size(data: bytes, source: str) -> None:
+    """A sheet is loaded as a full rectangle, so one far-off cell could exhaust memory."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        check_expansion(sum(part.file_size for part in archive.infolist()), len(data), source)
+        for name in archive.namelist():
+            xml = archive.read(name) if "worksheets/" in name else b""
+            columns = set(re.findall(rb'<c r="([A-Z]+)[0-9]+"[^>/]*>', xml))
+            rows = re.findall(rb'<row r="([0-9]{1,12})"[^>/]*>', xml)
+            width = max((_column_number(letters) for letters in columns), default=0)
+            if width * max(map(int, rows), default=0) > MAX_CELLS:
+                raise LinealError(
+                    f"A sheet of {source} spans over {MAX_CELLS:,} cells, which is the limit. "
+                    "Delete cells far outside the table, or save it as CSV."
+                )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(letters[:8][::-1]))
+
+
+def _choose_sheet(book: fastexcel.ExcelReader, source: str, reading: Reading) -> str:
+    names, wanted = book.sheet_names, reading.options.sheet
+    if wanted is None:
+        sheets = (book.load_sheet(name, header_row=None, n_rows=1) for name in names)
+        shown = (sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.width)
+        name = next(shown, None) if len(names) != 1 else names[0]
+        if name is None:
+            raise LinealError(f"{source} has no rows.")
+        if len(names) > 1:
+            reading.note(f"Read sheet {quoted(name)} of {listing(names)}. --sheet picks another.")
+        return name
+    by_position = {str(at + 1): name for at, name in enumerate(names)}
+    name = str(wanted) if str(wanted) in names else by_position.get(str(wanted))
+    if name is None:
+        raise LinealError(f"{source} has no sheet {quoted(wanted)}. {suggestion(wanted, names)}")
+    return name
+
+
+def _cells(book: fastexcel.ExcelReader, sheet: str, reading: Reading) -> pl.DataFrame:
+    """Every cell as text, so that the rules for text files apply."""
+    text = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
+    numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    columns = []
+    for cells, exact in zip(text, numbers, strict=True):
+        # fastexcel rounds to nine decimals when it writes a number as text.
+        rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
+        cells = exact.cast(pl.String).zip_with(rounded, cells)
+        if reading.options.decimal == "," or cells.str.contains(r"^-?[\d.]+,\d\d?$").any():
+            cells = cells.str.replace(".", ",", literal=True).zip_with(exact.is_not_null(), cells)
+        columns.append(cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
+    return pl.DataFrame(columns)
