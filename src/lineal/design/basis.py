@@ -1,0 +1,85 @@
+"""The coordinates that solvers work in, and the way back to the user's units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lineal.design.matrix import Design
+from lineal.runtime.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Z = ((X[:, kept] − shift) / scale) @ rotation.
+
+    Only dense columns are shifted and scaled, and only roughly: the purpose is to keep digits, and
+    the optimum does not depend on it. `rotation` is upper triangular, and is there only to make
+    ill-conditioned columns orthogonal.
+    """
+
+    columns: int
+    kept: Integers
+    shift: Floats
+    scale: Floats
+    rotation: Floats | None = None
+
+    @staticmethod
+    def guess(design: Design) -> "Basis":
+        """Shifts and scales from a few rows. Scales are powers of two, so they round nothing."""
+        dense = np.ascontiguousarray(design.dense.T, dtype=float)
+        shift = np.zeros(design.ones + 1 + design.scattered_width)
+        scale = np.ones(len(shift))
+        if design.intercept:
+            # Measured from the first row, a constant column becomes exactly zero.
+            dense = dense - (first := dense[:, :1])
+            mean = dense.sum(axis=1, keepdims=True) / design.rows
+            shift[: design.ones] = (first + mean)[:, 0]
+            dense -= mean
+        spread = np.abs(dense).sum(axis=1) / design.rows
+        scale[: design.ones] = np.ldexp(1.0, np.frexp(spread)[1])
+        kept = np.arange(design.columns)
+        return Basis(design.columns, kept, shift[design.slots], scale[design.slots])
+
+    @property
+    def size(self) -> int:
+        return len(self.kept)
+
+    def keep(self, columns: Integers) -> "Basis":
+        """Some of the columns of Z, unrotated. The intercept must stay if any column is shifted."""
+        return Basis(self.columns, self.kept[columns], self.shift[columns], self.scale[columns])
+
+    def rotate(self, rotation: Floats) -> "Basis":
+        return replace(self, rotation=rotation)
+
+    def select(self, design: Design) -> Design:
+        return design if self.size == self.columns else design.select(self.kept)
+
+    def explicit(self, design: Design) -> Floats:
+        """Z written out. Meant for few rows."""
+        Z = self.select(design).toarray()
+        Z -= self.shift
+        Z /= self.scale
+        return Z if self.rotation is None else Z @ self.rotation
+
+    def to_user(self, coef: Floats) -> Floats:
+        """Coefficients of X, along the last axis, that give the same scores as `coef` on Z."""
+        coef = (coef if self.rotation is None else coef @ self.rotation.T) / self.scale
+        coef[..., :1] -= (coef @ self.shift)[..., None]
+        if self.size == self.columns:
+            return coef
+        spread = np.zeros((*coef.shape[:-1], self.columns))
+        spread[..., self.kept] = coef
+        return spread
+
+    def from_user(self, coef: Floats) -> Floats:
+        """The inverse of `to_user`, for coefficients that are zero on dropped columns."""
+        coef = coef[..., self.kept]
+        coef[..., :1] += (coef @ self.shift)[..., None]
+        coef *= self.scale
+        return coef if self.rotation is None else np.linalg.solve(self.rotation, coef.T).T
+
+    def gradient_from_user(self, gradient: Floats) -> Floats:
+        """Zᵀv from Xᵀv."""
+        gradient = gradient[..., self.kept]
+        gradient = (gradient - gradient[..., :1] * self.shift) / self.scale
+        return gradient if self.rotation is None else gradient @ self.rotation

@@ -1,0 +1,233 @@
+"""The compiled pass. Threads take ranges of rows, and work through them a tile at a time."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from lineal.design import tiles
+from lineal.design.basis import Basis
+from lineal.design.matrix import Design
+from lineal.design.tiles import frozen, padded
+from lineal.objective.batch import Batch
+from lineal.objective.loss import Curvature, Loss
+from lineal.objective.sweep import Sums
+from lineal.runtime import compiler, simd
+from lineal.runtime.arrays import Floats
+from lineal.runtime.portable import compiled
+from lineal.runtime.threads import parallel_map, ranges
+
+_VECTOR = types.Array(types.float64, 1, "C", readonly=True)
+_MATRIX = types.float64[:, ::1]
+# y, weight, eta, the loss's parameter, the kind of curvature; then value, slope and curvature.
+TILE_TERMS = types.void(_VECTOR, _VECTOR, _MATRIX, types.float64, types.intp, *[_MATRIX] * 3)
+_NONE, _DIAGONAL = int(Curvature.NONE), int(Curvature.DIAGONAL)
+_NOTHING = frozen(np.empty(0))
+
+
+class _Inputs(NamedTuple):
+    y: Floats
+    weight: Floats
+    offset: Floats
+    ones: Floats
+    shift: Floats
+    factor: Floats
+    dense_coef: Floats
+    scattered_coef: Floats
+    parameter: float
+    kind: int
+
+
+class _Buffers(NamedTuple):
+    tile: Floats
+    weighted: Floats
+    eta: Floats
+    value: Floats
+    slope: Floats
+    curvature: Floats
+    scratch: Floats
+
+
+class _Totals(NamedTuple):
+    """Sums in storage order. The linear ones are the gradient and, for diagonals, hᵀZ and hᵀZ²."""
+
+    dense_gradient: Floats
+    scattered_gradient: Floats
+    dense_moments: Floats
+    scattered_moments: Floats
+    dense_gram: Floats
+    cross_gram: Floats
+    scattered_gram: Floats
+
+
+def _pass(
+    X: Any,
+    scattered: Any,
+    tile_terms: Callable[..., None],
+    start: int,
+    stop: int,
+    given: _Inputs,
+    work: _Buffers,
+    sums: _Totals,
+) -> float:
+    tile, eta, curvature, total = work.tile, work.eta, work.curvature, 0.0
+    for first in range(start, stop, len(tile)):
+        count = min(len(tile), stop - first)
+        tiles.load(tile, X, first, count, given.shift, given.factor)
+
+        tiles.start_scores(eta, given.offset[first : first + count])
+        simd.add_inner_products(eta, given.dense_coef, tile)
+        if scattered is not None:
+            tiles.add_scattered_scores(eta, scattered, first, count, given.scattered_coef, work.scratch)
+
+        y = given.y[first : first + count]
+        weight = given.weight[first : first + count] if len(given.weight) else given.ones[:count]
+        tile_terms(y, weight, eta, given.parameter, given.kind, work.value, work.slope, curvature)
+        for r in range(count):
+            total += work.value[0, r]
+
+        for moment in range(3 if given.kind == _DIAGONAL else 1):
+            if moment == 2:
+                tiles.square(work.weighted, tile, count)
+            factors = curvature if moment else work.slope
+            target = sums.dense_moments[moment - 1] if moment else sums.dense_gradient
+            simd.add_product(target, factors, work.weighted if moment == 2 else tile, count)
+            if scattered is not None:
+                target = sums.scattered_moments[moment - 1] if moment else sums.scattered_gradient
+                tiles.add_scattered_sums(target, scattered, first, count, factors, moment == 2, work.scratch)
+
+        for line in range(len(sums.dense_gram)):
+            tiles.weigh(work.weighted, tile, curvature[line], count)
+            simd.add_gram(sums.dense_gram[line], tile, work.weighted, count)
+            if scattered is not None:
+                gram, cross = sums.scattered_gram[line], sums.cross_gram[line]
+                tiles.add_scattered_gram(gram, cross, scattered, first, count, curvature[line], work.weighted)
+    return total
+
+
+_kernels: dict[Any, Any] = {}
+
+
+@cache
+def _callback(tile_terms: Callable[..., None]) -> Any:
+    return compiler.callback(tile_terms, TILE_TERMS)
+
+
+def _kernel(X: np.ndarray, scattered: Any, *arguments: Any) -> Any:
+    """The pass for one type of design. The order of X is left open, so one serves all orders."""
+    key = (X.dtype, type(scattered), *(part.dtype for part in scattered or ()))
+    if key not in _kernels:
+        dense = types.Array(numba.from_dtype(X.dtype), 2, "A", readonly=True)
+        signature = (dense, *map(numba.typeof, (scattered, *arguments)))
+        _kernels[key] = compiler.kernel(_pass, signature).overloads[signature].entry_point
+    return _kernels[key]
+
+
+def sweep_compiled(
+    basis: Basis, loss: Loss, coef: Floats, curvature: Curvature, batch: Batch
+) -> Sums:
+    design = basis.select(batch.design)
+    layout = _Layout(design, loss, curvature)
+    given = _inputs(layout, basis, loss, coef, batch)
+    fixed = (design.dense, tiles.scattered_rows(design), _callback(loss.tile_terms()))
+
+    def run(rows: slice) -> tuple[float, _Totals]:
+        totals = layout.totals()
+        arguments = (*fixed, rows.start, rows.stop, given, layout.buffers(), totals)
+        return _kernel(*arguments)(*arguments), totals
+
+    (value, totals), *others = parallel_map(run, ranges(design.rows, layout.parts()))
+    with np.errstate(all="ignore"):
+        for more_value, more in others:
+            value += more_value
+            for total, part in zip(totals, more, strict=True):
+                if total.size:
+                    total += part
+        gradient = layout.by_column(totals.dense_gradient, totals.scattered_gradient)
+        return Sums(value, gradient, layout.curvature_by_column(totals))
+
+
+class _Layout:
+    """The shapes of a pass's buffers and sums."""
+
+    def __init__(self, design: Design, loss: Loss, curvature: Curvature) -> None:
+        self.design, self.curvature = design, curvature
+        self.scores, self.lines = loss.scores, loss.curvature_lines(curvature)
+        self.grams = 0 if curvature == Curvature.DIAGONAL else self.lines
+        self.width = -(-(design.ones + 1) // simd.LANES) * simd.LANES
+        self.slots = design.scattered_width
+        # A tile fits the first-level cache, unless Hessians are too large to reload that often.
+        self.tile_rows = min(256, max(32, 3400 // self.width // 8 * 8))
+        if self.grams * self.width**2 > 100_000 or design.dense.strides[0] < design.dense.strides[1]:
+            self.tile_rows = max(self.tile_rows, 64)
+
+    def parts(self) -> int:
+        """How many ranges to add up. It depends on shapes alone, so no result depends on threads."""
+        row = self.width + 4 * self.design.entries_per_row + 8
+        work = self.design.rows * row * (self.scores + self.grams * row / 32)
+        size = (self.width + self.slots) * (self.scores + self.grams * (self.width + self.slots))
+        balanced = min(math.sqrt(work / 100_000), max(work / (400 * size), 2), 256)
+        memory = max(self.design.rows * row / (16 * size), 2)
+        return 1 << int(math.log2(max(min(balanced, memory), 1)))
+
+    def by_slot(self, lines: int, *outer: int) -> Floats:
+        """Room for `lines` numbers per scattered slot: packed if one, else in whole vectors."""
+        shape = (*outer, self.slots, lines)
+        return np.zeros(shape) if lines == 1 else padded(*shape)
+
+    def buffers(self) -> _Buffers:
+        rows, lines = self.tile_rows, max(self.lines, 1)
+        tile = padded(rows, self.width)
+        tile[:, self.design.ones] = 1.0
+        weighted = padded(rows if self.lines else 0, self.width)
+        block = padded(2 * self.scores + 3 + lines, rows)
+        eta, slope = block[: self.scores], block[self.scores : 2 * self.scores]
+        scratch = padded(1, self.scores + 1)
+        return _Buffers(tile, weighted, eta, block[-3:], slope, block[2 * self.scores : -3], scratch)
+
+    def totals(self) -> _Totals:
+        moments = 2 if self.curvature == Curvature.DIAGONAL else 0
+        return _Totals(
+            padded(self.scores, self.width),
+            self.by_slot(self.scores),
+            padded(moments, self.lines, self.width),
+            self.by_slot(self.lines, moments),
+            padded(self.grams, self.width, self.width),
+            padded(self.grams, self.slots, self.width),
+            np.zeros((self.grams, self.slots, self.slots)),
+        )
+
+    def by_column(self, dense: Floats, scattered: Floats) -> Floats:
+        stored = np.hstack([dense[:, : self.design.ones + 1], scattered.T[: len(dense)]])
+        return stored.take(self.design.slots, axis=1)
+
+    def curvature_by_column(self, totals: _Totals) -> Floats:
+        if self.curvature == Curvature.DIAGONAL:
+            pairs = zip(totals.dense_moments, totals.scattered_moments, strict=True)
+            return np.stack([self.by_column(*pair) for pair in pairs], axis=1)
+        grams = np.empty((self.grams, self.design.columns, self.design.columns))
+        for line, gram in enumerate(grams):
+            parts = totals.dense_gram[line], totals.cross_gram[line], totals.scattered_gram[line]
+            compiled(tiles.assemble_gram)(gram, frozen(self.design.slots), self.design.ones, *parts)
+        return grams
+
+
+def _inputs(layout: _Layout, basis: Basis, loss: Loss, coef: Floats, batch: Batch) -> _Inputs:
+    design = layout.design
+    stored = design.to_slots(coef)
+    dense_coef, scattered_coef = padded(loss.scores, layout.width), layout.by_slot(loss.scores)
+    dense_coef[:, : design.ones + 1] = stored[:, : design.ones + 1]
+    scattered_coef[:, : loss.scores] = stored[:, design.ones + 1 :].T
+    dense = np.flatnonzero(design.slots < design.ones)
+    shift, factor = np.zeros((2, design.ones))
+    shift[design.slots[dense]], factor[design.slots[dense]] = basis.shift[dense], 1 / basis.scale[dense]
+    y, weight, offset = (_NOTHING if v is None else frozen(v) for v in batch[1:4])
+    ones = frozen(np.ones(layout.tile_rows))
+    kind = int(layout.curvature)
+    return _Inputs(
+        y, weight, offset, ones, shift, factor, dense_coef, scattered_coef, float(loss.parameter), kind
+    )

@@ -1,0 +1,58 @@
+"""What the families of generalised linear models have in common."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lineal.objective.links import Curve, Link
+from lineal.objective.loss import RowTerms, ScalarLoss
+from lineal.runtime.arrays import Floats, Mask
+from lineal.runtime.portable import Real, portable
+
+
+@dataclass(frozen=True)
+class Family(ScalarLoss):
+    """Half the deviance of an exponential family, with mu = link⁻¹(eta)."""
+
+    link: Link
+    parameter: float = 0.0
+
+    name: ClassVar[str]
+    responses: ClassVar[str]  # Completes "needs ...".
+    formula: ClassVar[Callable[..., RowTerms]]
+    default_link: ClassVar[str] = "log"
+    extra_parameters: ClassVar[int] = 0  # What the AIC counts beside the coefficients.
+
+    def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:
+        return type(self).formula, self.link.log_mean
+
+    @abstractmethod
+    def accepts(self, y: Floats) -> Mask:
+        """Which responses are in the family's range."""
+
+    def escapes(self, y: Floats) -> tuple[Floats, Mask]:
+        sign = np.where(y <= 0, self.link.zero_at, np.where(y >= 1, self.link.one_at, 0))
+        return np.where(sign == 0, 1.0, sign)[None, None], sign == 0
+
+    def loglik_constant(self, y: Floats, weight: Floats | None, frequency: bool) -> float:
+        """The sum over rows that `loglik` needs beside the deviance."""
+        return 0.0
+
+    def loglik(self, deviance: float, constant: float, weight: float, nobs: float) -> float:
+        """The log-likelihood as R defines it, or NaN. `weight` is the total weight."""
+        return constant - deviance / 2
+
+
+@portable
+def chain(value: Real, slope: Real, observed: Real, expected: Real, link: Curve) -> RowTerms:
+    """Terms in eta from terms in log mu."""
+    _, first, second = link
+    return value, slope * first, observed * first * first + slope * second, expected * first * first
+
+
+def weighted_sum(values: Floats, weight: Floats | None, rows: Any = slice(None)) -> float:
+    """Σ weight[rows] · values"""
+    return float(values.sum() if weight is None else (values * weight[rows]).sum())

@@ -1,0 +1,75 @@
+"""The binomial family: −y log mu − (1 − y) log(1 − mu), for y a proportion."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lineal.objective.families.base import Family, weighted_sum
+from lineal.objective.links import LINKS, Curve, unchanged
+from lineal.objective.loss import RowTerms
+from lineal.runtime.arrays import Floats, Mask
+from lineal.runtime.portable import Real, exp, log, log1p, portable, times
+
+
+@portable
+def _binomial(y: Real, link: tuple[Curve, Curve], _: float) -> RowTerms:
+    (log_mu, up, up_bend), (log_rest, down, down_bend) = link
+    value = times(y, log(y) - log_mu) + times(1.0 - y, log(1.0 - y) - log_rest)
+    observed = -y * up_bend - (1.0 - y) * down_bend
+    return value, -y * up - (1.0 - y) * down, observed, -up * down
+
+
+@portable
+def _logistic(y: Real, eta: Real, _: float) -> RowTerms:
+    sign = 1.0 - 2.0 * y
+    wrong = sign * eta
+    odds = exp(-abs(wrong))
+    value = np.maximum(wrong, 0.0) + log1p(odds)
+    likelier = 1.0 / (1.0 + odds)
+    curvature = odds * likelier * likelier
+    return value, sign * exp(wrong - value), curvature, curvature
+
+
+class Binomial(Family):
+    name = "binomial"
+    responses = "two classes, or proportions from 0 to 1 with the trials as weights"
+    formula = _binomial
+    default_link = "logit"
+
+    def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:
+        assert self.link.log_odds_parts is not None
+        return _binomial, self.link.log_odds_parts
+
+    def accepts(self, y: Floats) -> Mask:
+        return (y >= 0) & (y <= 1)
+
+    def information_slope(self, eta: Floats) -> Floats:
+        """d log(expected curvature) / d eta, which Firth's adjustment needs."""
+        assert self.link.log_odds_parts is not None
+        (_, up, up_bend), (_, down, down_bend) = self.link.log_odds_parts(eta)
+        return np.nan_to_num(up_bend / up + down_bend / down, posinf=0.0, neginf=0.0)
+
+    def loglik_constant(self, y: Floats, weight: Floats | None, frequency: bool) -> float:
+        mixed = np.flatnonzero((y > 0) & (y < 1))
+        if not len(mixed):
+            return 0.0
+        from scipy.special import gammaln
+
+        y = y[mixed]
+        trials = 1.0 if weight is None or frequency else weight[mixed]
+        ways = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
+        return weighted_sum(ways / trials + y * np.log(y) + (1 - y) * np.log1p(-y), weight, mixed)
+
+
+class _Logistic(Binomial):
+    """The logit link on responses of exactly 0 and 1, in a third of the operations."""
+
+    def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:
+        return _logistic, unchanged
+
+    def loglik_constant(self, y: Floats, weight: Floats | None, frequency: bool) -> float:
+        return 0.0
+
+
+LOGISTIC = _Logistic(LINKS["logit"])

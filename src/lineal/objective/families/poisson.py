@@ -1,0 +1,41 @@
+"""The Poisson family, with variance mu, and its quasi-likelihood twin."""
+
+import math
+
+import numpy as np
+
+from lineal.objective.families.base import Family, chain, weighted_sum
+from lineal.objective.links import Curve
+from lineal.objective.loss import RowTerms
+from lineal.runtime.arrays import Floats, Mask
+from lineal.runtime.portable import Real, exp, log, portable, times
+
+
+@portable
+def _poisson(y: Real, link: Curve, _: float) -> RowTerms:
+    mu = exp(link[0])
+    return chain(times(y, log(y) - link[0]) + (mu - y), mu - y, mu, mu, link)
+
+
+class Poisson(Family):
+    name = "poisson"
+    responses = "counts or rates of zero or more"
+    formula = _poisson
+
+    def accepts(self, y: Floats) -> Mask:
+        return y >= 0
+
+    def loglik_constant(self, y: Floats, weight: Floats | None, frequency: bool) -> float:
+        from scipy.special import gammaln
+
+        some = np.flatnonzero(y > 0)
+        y = y[some]
+        return weighted_sum(y * np.log(y) - y - gammaln(y + 1), weight, some)
+
+
+class QuasiPoisson(Poisson):
+    name = "quasipoisson"
+    estimates_dispersion = True
+
+    def loglik(self, deviance: float, constant: float, weight: float, nobs: float) -> float:
+        return math.nan

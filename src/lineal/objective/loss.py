@@ -1,0 +1,106 @@
+"""What a loss is: a value, a slope and a curvature for each row, from y and the scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal.runtime.arrays import Floats
+from lineal.runtime.portable import Real, where
+
+
+class Curvature(IntEnum):
+    """How much of the Hessian a pass adds up."""
+
+    NONE = 0
+    OBSERVED = 1  # All of it.
+    EXPECTED = 2  # All of the Fisher information, which is never indefinite.
+    BLOCKS = 3  # The information of each class on its own.
+    DIAGONAL = 4  # The diagonal of those blocks, and their rows for the intercept.
+
+
+_OBSERVED = int(Curvature.OBSERVED)
+
+# A row's value, slope, observed curvature and expected curvature.
+RowTerms = tuple[Real, Real, Real, Real]
+
+
+class Terms(NamedTuple):
+    """Weighted terms of each row. Slope has a line per score, curvature one per `curvature_lines`."""
+
+    value: Floats
+    slope: Floats
+    curvature: Floats
+
+
+class Loss(ABC):
+    """The value is half the deviance where the loss is a likelihood."""
+
+    scores = 1
+    parameter = 0.0
+    estimates_dispersion = False
+
+    def curvature_lines(self, curvature: Curvature) -> int:
+        return int(curvature != Curvature.NONE)
+
+    @abstractmethod
+    def terms(self, y: Floats, eta: Floats, weight: Floats | None, curvature: Curvature) -> Terms:
+        """The terms under NumPy, for eta with a line per score. Callers silence NumPy's warnings."""
+
+    @abstractmethod
+    def tile_terms(self) -> Callable[..., None]:
+        """The terms as a function to compile, with the arguments of `pass_kernel.TILE_TERMS`."""
+
+    def escapes(self, y: Floats) -> tuple[Floats, np.ndarray]:
+        """How each row's scores may run to infinity while its loss falls.
+
+        Returns margins[c, score, row] and pinned[row]. Along a change d of the scores, the loss
+        never rises if every margins[c] · d is at least zero, and exactly zero where pinned.
+        """
+        return np.ones((1, 1, len(y))), np.ones(len(y), bool)
+
+
+class ScalarLoss(Loss):
+    """A loss with one score, given as formula(y, link(eta), parameter) by two portable functions."""
+
+    @abstractmethod
+    def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:
+        """The formula and the link function that feeds it."""
+
+    def terms(self, y: Floats, eta: Floats, weight: Floats | None, curvature: Curvature) -> Terms:
+        formula, link = self.functions()
+        value, slope, observed, expected = formula(y, link(eta[0]), self.parameter)
+        bend = observed if curvature == Curvature.OBSERVED else expected
+        if isinstance(bend, float):
+            bend = np.full(len(y), bend)
+        if weight is not None:
+            value, slope, bend = (np.where(weight > 0, weight * v, 0) for v in (value, slope, bend))
+        return Terms(value, slope[None], bend[None])
+
+    def tile_terms(self) -> Callable[..., None]:
+        return _tile_terms(*self.functions())
+
+
+@cache
+def _tile_terms(formula: Callable[..., RowTerms], link: Callable[[Real], Any]) -> Any:
+    def tile_terms(
+        y: Floats,
+        weight: Floats,
+        eta: Floats,
+        parameter: float,
+        kind: int,
+        value: Floats,
+        slope: Floats,
+        curvature: Floats,
+    ) -> None:
+        for r in range(len(y)):
+            loss, first, observed, expected = formula(y[r], link(eta[0, r]), parameter)
+            w = weight[r]
+            value[0, r] = where(w > 0.0, w * loss, 0.0)
+            slope[0, r] = where(w > 0.0, w * first, 0.0)
+            curvature[0, r] = where(w > 0.0, w * where(kind == _OBSERVED, observed, expected), 0.0)
+
+    return tile_terms

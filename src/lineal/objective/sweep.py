@@ -1,0 +1,65 @@
+"""The pass over the rows: the loss, its gradient and its curvature, all from one reading."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.objective.batch import Batch
+from lineal.objective.loss import Curvature, Loss
+from lineal.runtime.arrays import Floats
+from lineal.runtime.threads import parallel_map
+
+# Up to this many cells, NumPy finishes a whole fit sooner than Numba loads.
+SMALL_CELLS = 100_000
+
+
+class Sums(NamedTuple):
+    """Sums over rows, in the coordinates of a basis.
+
+    `gradient` is [score, column]. For each of the loss's curvature lines h, `curvature` holds the
+    matrix Zᵀ diag(h) Z or, if only diagonals were asked for, the two rows hᵀZ and hᵀZ².
+    """
+
+    value: float
+    gradient: Floats
+    curvature: Floats
+
+    def __add__(self, other: "Sums") -> "Sums":  # type: ignore[override]
+        return Sums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
+
+
+def sweep(basis: Basis, loss: Loss, coef: Floats, curvature: Curvature, batch: Batch) -> Sums:
+    """One pass over a batch at coef[score, column]."""
+    if batch.rows * basis.size <= SMALL_CELLS:
+        return sweep_explicit(basis.explicit(batch.design), loss, coef, curvature, batch)
+    if basis.rotation is None:
+        from lineal.objective.compiled_sweep import sweep_compiled
+
+        return sweep_compiled(basis, loss, coef, curvature, batch)
+
+    def sweep_piece(rows: slice) -> Sums:
+        piece = batch.take(rows)
+        return sweep_explicit(basis.explicit(piece.design), loss, coef, curvature, piece)
+
+    pieces = batch.design.pieces(basis.size)
+    total = sweep_piece(pieces[0])
+    for start in range(1, len(pieces), 16):  # A few at a time, since each may hold a Hessian.
+        total = sum(parallel_map(sweep_piece, pieces[start : start + 16]), total)
+    return total
+
+
+def sweep_explicit(Z: Floats, loss: Loss, coef: Floats, curvature: Curvature, batch: Batch) -> Sums:
+    """The pass on columns that are written out."""
+    with np.errstate(all="ignore"):
+        eta = coef @ Z.T
+        if batch.offset is not None:
+            eta += batch.offset
+        value, slope, bend = loss.terms(batch.y, eta, batch.weight, curvature)
+        if curvature == Curvature.NONE:
+            sums = np.empty(0)
+        elif curvature == Curvature.DIAGONAL:
+            sums = np.stack([bend @ Z, bend @ (Z * Z)], axis=1)
+        else:
+            sums = np.array([(Z.T * line) @ Z for line in bend])
+        return Sums(float(value.sum()), slope @ Z, sums)

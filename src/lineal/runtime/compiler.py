@@ -1,0 +1,74 @@
+"""Compilation by Numba, cached on disk. Importing this module costs about 0.3 s."""
+
+from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from threading import RLock
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba.extending import register_jitable
+
+from lineal.runtime import elementary, portable
+
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    # Never the flags that assume finite values: a NaN must reach the caller.
+    "fastmath": {"contract", "reassoc", "nsz"},
+    # Without reference counts, threads that share an array do not contend for it.
+    "_nrt": False,
+}
+_SHARED_LAYERS = ("runtime", "design", "objective")
+_registering = RLock()
+
+elementary.register()
+
+
+def kernel(function: Callable[..., Any], signature: Any = None) -> Any:
+    """Compile a function for calls from Python."""
+    return _compile(function, lambda **options: numba.njit(signature, nogil=True, **options))
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a function that kernels receive as an argument.
+
+    One kernel then serves every callback of that signature, so a new loss costs a fraction of a
+    second to compile and not a new pass for each kind of design.
+    """
+    return _compile(function, lambda **options: numba.cfunc(signature, **options))
+
+
+def _compile(function: Any, decorator: Callable[..., Any]) -> Any:
+    with _registering:
+        while portable.unregistered:
+            helper, inline = portable.unregistered.pop()
+            register_jitable(forceinline=inline, **_OPTIONS)(helper)
+    stamped = _stamped(function)
+    try:
+        return decorator(cache=True, **_OPTIONS)(stamped)
+    except (RuntimeError, OSError):  # No folder can hold the cache.
+        return decorator(**_OPTIONS)(stamped)
+
+
+def _stamped(function: FunctionType) -> FunctionType:
+    """A copy whose cache file is named after all the source that it may have inlined.
+
+    Numba itself watches only the file that defines a kernel.
+    """
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    names = [f"{item.__module__}.{item.__qualname__}" for item in captured if callable(item)]
+    folder = Path(function.__code__.co_filename).parent
+    shared = [Path(__file__).parents[1] / layer for layer in _SHARED_LAYERS]
+    stamp = " ".join([*names, *(_digest(path) for path in [folder, *shared])])
+    copy.__qualname__ = f"{function.__name__}_{sha256(stamp.encode()).hexdigest()[:16]}"
+    return copy
+
+
+@cache
+def _digest(folder: Path) -> str:
+    sources = [path.read_bytes() for path in sorted(folder.rglob("*.py"))]
+    inlined = [text for text in sources if b"@portable" in text or b"@subroutine" in text]
+    return sha256(b"".join(inlined + [text for text in sources if b"numba" in text])).hexdigest()

@@ -1,0 +1,79 @@
+"""Functions that run unchanged under NumPy and inside compiled kernels.
+
+Mathematics is written once, with arithmetic and the functions below. Small inputs run it on
+arrays and never load Numba; large inputs compile it for scalars.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# An array under NumPy and a float inside a kernel.
+Real = Any
+
+unregistered: list[tuple[Callable[..., Any], bool]] = []
+
+
+def portable(function: Function) -> Function:
+    """Let kernels call a function, inlined so that the loop around it can vectorise."""
+    unregistered.append((function, True))
+    return function
+
+
+def subroutine(function: Function) -> Function:
+    """Let kernels call a function that has loops of its own and gains nothing from inlining."""
+    unregistered.append((function, False))
+    return function
+
+
+@cache
+def compiled(function: Function) -> Function:
+    """The machine-code version of a function. It releases the GIL and may not allocate."""
+    from lineal.runtime.compiler import kernel
+
+    return kernel(function)
+
+
+def exp(x: Real) -> Real:
+    return np.exp(x)
+
+
+def log(x: Real) -> Real:
+    return np.log(x)
+
+
+def log1p(x: Real) -> Real:
+    return np.log1p(x)
+
+
+def where(condition: Any, then: Real, otherwise: Real) -> Real:
+    return np.where(condition, then, otherwise)
+
+
+def erfc(x: Real) -> Real:
+    from scipy import special
+
+    return special.erfc(x)
+
+
+def each(count: int) -> Any:
+    """What a loop over rows runs through: every index in a kernel, one whole slice under NumPy."""
+    return (slice(None),)
+
+
+@portable
+def times(factor: Real, x: Real) -> Real:
+    """factor · x, where zero times infinity is zero. NaN still spreads."""
+    return where((factor == 0.0) & (x == x), 0.0, factor * x)
+
+
+@portable
+def expm1(x: Real) -> Real:
+    """exp(x) − 1. Near zero, the rounding errors of exp and log cancel."""
+    grown = exp(x)
+    near_zero = where(grown == 1.0, x, (grown - 1.0) * x / log(grown))
+    return where(abs(x) < 0.5, near_zero, grown - 1.0)

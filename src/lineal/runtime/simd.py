@@ -1,0 +1,243 @@
+"""Matrix products on small tiles, with the sums held in vector registers.
+
+On the tiles that a pass works on, these run two to three times as fast as BLAS, which packs its
+operands first. Rows of every vectorised operand are contiguous and padded to a multiple of LANES.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic
+
+from lineal.runtime.arrays import Floats
+from lineal.runtime.portable import portable, subroutine
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 8 if "+avx512f" in _FEATURES else 4
+
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_INT32 = ir.IntType(32)
+
+
+class _Emitter:
+    """Vector operations in LLVM's terms, for the intrinsics below."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.builder = context, builder
+
+    def plus(self, index: Any, amount: int) -> Any:
+        return self.builder.add(index, index.type(amount))
+
+    def address(self, array: Any, *index: Any) -> Any:
+        kind, value = array
+        view = self.context.make_array(kind)(self.context, self.builder, value)
+        return cgutils.get_item_pointer(self.context, self.builder, kind, view, index)
+
+    def load(self, array: Any, *index: Any) -> Any:
+        """LANES neighbouring elements, as float64."""
+        address, dtype = self.address(array, *index), array[0].dtype
+        stored = ir.VectorType(self.context.get_data_type(dtype), LANES)
+        vector = self.builder.load(self.builder.bitcast(address, stored.as_pointer()), align=1)
+        if isinstance(dtype, types.Float):
+            return self.builder.fpext(vector, _VECTOR)
+        return (self.builder.sitofp if dtype.signed else self.builder.uitofp)(vector, _VECTOR)
+
+    def store(self, vector: Any, array: Any, *index: Any) -> None:
+        address = self.builder.bitcast(self.address(array, *index), _VECTOR.as_pointer())
+        self.builder.store(vector, address, align=8)
+
+    def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
+        mask = ir.Constant(ir.VectorType(_INT32, LANES), lanes)
+        return self.builder.shuffle_vector(first, second, mask)
+
+    def spread(self, scalar: Any) -> Any:
+        vector = self.builder.insert_element(_VECTOR(None), scalar, _INT32(0))
+        return self.shuffle(vector, vector, [0] * LANES)
+
+    def unzip(self, first: Any, second: Any) -> tuple[Any, Any]:
+        """The even and the odd lanes of two vectors laid end to end."""
+        even, odd = ([*range(start, 2 * LANES, 2)] for start in (0, 1))
+        return self.shuffle(first, second, even), self.shuffle(first, second, odd)
+
+    def transpose(self, vectors: list[Any]) -> list[Any]:
+        for _ in range(LANES.bit_length() - 1):
+            halves = [self.unzip(*vectors[k : k + 2]) for k in range(0, LANES, 2)]
+            vectors = [even for even, _ in halves] + [odd for _, odd in halves]
+        return vectors
+
+    def totals(self, vectors: list[Any]) -> Any:
+        """The sum of each of LANES vectors, as one vector."""
+        while len(vectors) > 1:
+            pairs = [vectors[k : k + 2] for k in range(0, len(vectors), 2)]
+            vectors = [self.builder.fadd(*self.unzip(*pair)) for pair in pairs]
+        return vectors[0]
+
+    def registers(self, count: int) -> list[Any]:
+        return [cgutils.alloca_once_value(self.builder, _VECTOR(None)) for _ in range(count)]
+
+    def multiply_add(self, register: Any, a: Any, b: Any) -> None:
+        total = self.builder.fadd(self.builder.load(register), self.builder.fmul(a, b))
+        self.builder.store(total, register)
+
+    def add_to(self, vector: Any, array: Any, *index: Any) -> None:
+        self.store(self.builder.fadd(self.load(array, *index), vector), array, *index)
+
+    @contextmanager
+    def loop(self, stop: Any, step: int = 1) -> Iterator[Any]:
+        with cgutils.for_range_slice(self.builder, stop.type(0), stop, stop.type(step)) as (k, _):
+            yield k
+
+    def width(self, array: Any) -> Any:
+        view = self.context.make_array(array[0])(self.context, self.builder, array[1])
+        return self.builder.extract_value(view.shape, array[0].ndim - 1)
+
+
+def _instruction(body: Any) -> Any:
+    """Turn `body(emitter, *arguments)` into a function that kernels can call."""
+
+    @intrinsic
+    def call(typing: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            values = []
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, args[0]), strict=True):
+                if isinstance(kind, types.Integer):
+                    value = context.cast(builder, value, kind, types.intp)
+                values.append((kind, value) if isinstance(kind, types.Array) else value)
+            body(_Emitter(context, builder), *values)
+
+        return types.void(arguments), emit
+
+    return portable(lambda *arguments: call(arguments))
+
+
+@_instruction
+def prefetch(emit: _Emitter, array: Any, *index: Any) -> None:
+    """Start to fetch an element into cache. An index past the end does no harm."""
+    address = emit.builder.bitcast(emit.address(array, *index), cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+    hint = cgutils.get_or_insert_function(emit.builder.module, kind, "llvm.prefetch.p0")
+    emit.builder.call(hint, [address, _INT32(0), _INT32(2), _INT32(1)])
+
+
+@_instruction
+def add_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) -> None:
+    """C[i] += factor · B[k]"""
+    with emit.loop(emit.width(B), LANES) as j:
+        emit.add_to(emit.builder.fmul(emit.spread(factor), emit.load(B, k, j)), C, i, j)
+
+
+@_instruction
+def set_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) -> None:
+    """C[i] = factor · B[k]"""
+    with emit.loop(emit.width(B), LANES) as j:
+        emit.store(emit.builder.fmul(emit.spread(factor), emit.load(B, k, j)), C, i, j)
+
+
+def _square_copier(column_major: bool) -> Any:
+    """T[r:, j:] = (X[i:, j:] − shift[j:]) · factor[j:], for a square of side LANES."""
+
+    def body(emit: _Emitter, T: Any, r: Any, X: Any, i: Any, j: Any, shift: Any, factor: Any) -> None:
+        if column_major:
+            rows = emit.transpose([emit.load(X, i, emit.plus(j, k)) for k in range(LANES)])
+        else:
+            rows = [emit.load(X, emit.plus(i, k), j) for k in range(LANES)]
+        shifts, factors = emit.load(shift, j), emit.load(factor, j)
+        for k, row in enumerate(rows):
+            scaled = emit.builder.fmul(emit.builder.fsub(row, shifts), factors)
+            emit.store(scaled, T, emit.plus(r, k), j)
+
+    return _instruction(body)
+
+
+copy_square_of_rows = _square_copier(column_major=False)
+copy_square_of_columns = _square_copier(column_major=True)
+
+
+def _outer_block(rows: int, vectors: int) -> Any:
+    """C[i:, j:] += A[:depth, i:].T @ B[:depth, j:], for `rows` by `vectors` · LANES of C."""
+
+    def body(emit: _Emitter, C: Any, i: Any, j: Any, A: Any, B: Any, depth: Any) -> None:
+        columns = [emit.plus(j, v * LANES) for v in range(vectors)]
+        sums = [emit.registers(vectors) for _ in range(rows)]
+        with emit.loop(depth) as d:
+            right = [emit.load(B, d, column) for column in columns]
+            for k in range(rows):
+                left = emit.spread(emit.builder.load(emit.address(A, d, emit.plus(i, k))))
+                for register, vector in zip(sums[k], right, strict=True):
+                    emit.multiply_add(register, left, vector)
+        for k in range(rows):
+            for register, column in zip(sums[k], columns, strict=True):
+                emit.add_to(emit.builder.load(register), C, emit.plus(i, k), column)
+
+    return _instruction(body)
+
+
+def _outer_strip(rows: int) -> Any:
+    three, two, one = (_outer_block(rows, vectors) for vectors in (3, 2, 1))
+
+    @subroutine
+    def strip(C: Floats, i: int, width: int, A: Floats, B: Floats, depth: int) -> None:
+        j = 0
+        while width - j >= 3 * LANES:
+            three(C, i, j, A, B, depth)
+            j += 3 * LANES
+        if width - j == 2 * LANES:
+            two(C, i, j, A, B, depth)
+        elif width > j:
+            one(C, i, j, A, B, depth)
+
+    return strip
+
+
+def _inner_block(rows: int) -> Any:
+    """C[i:, r:] += A[i:] @ B[r:].T, for `rows` by LANES of C."""
+
+    def body(emit: _Emitter, C: Any, i: Any, r: Any, A: Any, B: Any) -> None:
+        sums = [emit.registers(LANES) for _ in range(rows)]
+        with emit.loop(emit.width(B), LANES) as j:
+            left = [emit.load(A, emit.plus(i, k), j) for k in range(rows)]
+            for lane in range(LANES):
+                right = emit.load(B, emit.plus(r, lane), j)
+                for k in range(rows):
+                    emit.multiply_add(sums[k][lane], left[k], right)
+        for k in range(rows):
+            totals = emit.totals([emit.builder.load(register) for register in sums[k]])
+            emit.add_to(totals, C, emit.plus(i, k), r)
+
+    return _instruction(body)
+
+
+_tall_strip, _triple_strip, _single_strip = (_outer_strip(rows) for rows in (LANES, 3, 1))
+_triple_block, _single_block = _inner_block(3), _inner_block(1)
+
+
+@subroutine
+def add_gram(C: Floats, A: Floats, B: Floats, depth: int) -> None:
+    """C += A[:depth].T @ B[:depth], on and below the diagonal."""
+    for i in range(0, C.shape[0], LANES):
+        _tall_strip(C, i, i + LANES, A, B, depth)
+
+
+@subroutine
+def add_product(C: Floats, A: Floats, B: Floats, depth: int) -> None:
+    """C += A[:, :depth] @ B[:depth], where A has few rows."""
+    triples = len(C) - len(C) % 3
+    for i in range(0, triples, 3):
+        _triple_strip(C, i, C.shape[1], A.T, B, depth)
+    for i in range(triples, len(C)):
+        _single_strip(C, i, C.shape[1], A.T, B, depth)
+
+
+@subroutine
+def add_inner_products(C: Floats, A: Floats, B: Floats) -> None:
+    """C += A @ B.T, where A has few rows."""
+    triples = len(A) - len(A) % 3
+    for r in range(0, len(B), LANES):
+        for i in range(0, triples, 3):
+            _triple_block(C, i, r, A, B)
+        for i in range(triples, len(A)):
+            _single_block(C, i, r, A, B)
