@@ -42,7 +42,7 @@ def refuse_text(name: str, column: Labels, table: Table) -> NoReturn:
 
 @dataclass
 class Evaluator:
-    """Computes trees, and their derivatives by `wanted`. Call it under np.errstate(all="ignore")."""
+    """Computes trees, and their derivatives by `wanted`. Use under np.errstate(all="ignore")."""
 
     table: Table
     scales: Scales = field(default_factory=dict)

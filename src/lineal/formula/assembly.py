@@ -55,7 +55,7 @@ def _product(
     slopes: Mapping[Factor, Values] | None,
 ) -> Floats:
     if slopes is None:
-        return reduce(np.multiply, [values[factor][i] for factor, i in chosen])  # type: ignore[arg-type]
+        return reduce(np.multiply, [values[factor][i] for factor, i in chosen])  # type: ignore[misc]
     varied = (factor for factor, _ in chosen if factor in slopes)
     own = {factor: values[factor] for factor, _ in chosen}
     return reduce(np.add, [_product(chosen, own | {f: slopes[f]}, None) for f in varied])
@@ -74,11 +74,11 @@ def _crossed(categories: list[tuple[Integers, list[int], int, int]]) -> tuple[In
     if len(categories) == 1:
         codes, positions, _, stride = categories[0]
         return codes, [position * stride if position >= 0 else -1 for position in positions]
-    steps, total = [0], np.int32(1)
+    steps, total = [0], np.ones(len(categories[0][0]), np.int32)
     for codes, positions, width, stride in categories:
         # A level with no column outweighs all the others, so that the row's sum is negative.
         shares = [p * len(steps) if p >= 0 else -(1 << 24) for p in positions]
-        total = total + np.array(shares, np.int32)[codes]
+        total += np.array(shares, np.int32)[codes]
         steps = [step + k * stride for k in range(width) for step in steps]
     return np.maximum(total, 0), [-1, *steps]
 

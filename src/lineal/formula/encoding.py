@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lineal.design.blocks import Block
-from lineal.formula import stored
+from lineal.formula import limits, stored
 from lineal.formula.arithmetic import Scales
 from lineal.formula.assembly import averaged_columns, blocks_of
 from lineal.formula.columns import Table
@@ -58,6 +58,7 @@ class Encoding:
         as_numbers = quantities(self._factors, codings)
         self._quantities = [name for name in variables if name in as_numbers]
         self._pieces = lay_out(terms, intercept, codings)
+        self._computed = sum(piece.computed for piece in self._pieces)
         self.terms = ["Intercept"] * intercept
         self.groups: dict[str, list[int]] = {}
         for piece in self._pieces:
@@ -129,6 +130,8 @@ class Encoding:
             return [b for p in pieces for b in blocks_of(p, values, reader.finite, slopes)]
 
     def _encode(self, reader: Reader) -> tuple[list[Block], dict[Factor, Values]]:
+        size = self._computed * reader.table.rows
+        limits.require_within(size, limits.COMPUTED, "values in its bases and products")
         with np.errstate(all="ignore"):
             reader.check_columns(self._quantities)
             values = {f: reader.read(f, self._codings.get(f.text)) for f in self._factors}

@@ -41,7 +41,12 @@ class Expression:
         if self.name is not None:
             return table.column(self.name)
         if self.node.function == "C":
-            return as_labels(Expression(self.node.args[0], self.columns).evaluate(table))
+            inner = Expression(self.node.args[0], self.columns)
+            column = inner.evaluate(table)
+            if isinstance(column, Numbers):
+                gaps = np.any([table.column(name).gaps() for name in self.columns], axis=0)
+                inner.require_finite(np.where(gaps, 0.0, column.values), table)
+            return as_labels(column)
         return Numbers(self.differentiate(table, (), scales=scales)[0], _kind(self.node, table))
 
     def differentiate(

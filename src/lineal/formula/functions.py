@@ -99,6 +99,9 @@ FUNCTIONS = {
 }
 _R_NAMES = {
     **{name.replace("arc", "a"): name for name in FUNCTIONS if name.startswith("arc")},
-    **{"ceiling": "ceil", "pmin": "minimum", "pmax": "maximum", "ifelse": "where"},
+    "ceiling": "ceil",
+    "pmin": "minimum",
+    "pmax": "maximum",
+    "ifelse": "where",
 }
 FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _R_NAMES.items()}

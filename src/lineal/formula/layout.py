@@ -50,6 +50,13 @@ class Piece:
     parts: tuple[Part, ...]
     columns: range
 
+    @property
+    def computed(self) -> int:
+        """How many dense columns its bases and numeric products take."""
+        numeric = [part for part in self.parts if not isinstance(part.coding, Levels)]
+        own = len(numeric) < 2 and all(part.coding is None for part in numeric)
+        return 0 if own else prod(part.width for part in numeric)
+
     def names(self) -> list[str]:
         combinations = product(*(part.names() for part in reversed(self.parts)))
         return [":".join(reversed(names)) for names in combinations]

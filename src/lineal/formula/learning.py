@@ -99,9 +99,10 @@ def _on_conformed(
 def _first_look(
     formula: Formula, names: Sequence[str], allow_gaps: bool, tasks: list[_Task], table: Table
 ) -> tuple[list[Survey], list[Any]]:
-    for expression in (formula.response, formula.offset):
-        if expression is not None and expression.name is None and expression.node.function != "C":
-            expression.finite(table)
+    if isinstance(response := formula.response.evaluate(table), Numbers):
+        formula.response.require_finite(response.values, table)
+    if formula.offset is not None:
+        formula.offset.finite(table)
     surveys = [survey(table, name, allow_gaps) for name in names]
     for name, found in zip(names, surveys, strict=True):
         if name in formula.swept and len(found.counts) > _MANY_LEVELS:

@@ -55,7 +55,7 @@ def _distinct(values: Floats) -> tuple[Integers, Floats]:
         if high - low < len(values) and abs(low) < 2**52 and (np.rint(values) == values).all():
             steps = (values - low).astype(np.intp)
             present = np.bincount(steps) > 0
-            return (present.cumsum(dtype=np.int32) - 1)[steps], np.flatnonzero(present) + low
+            return (present.cumsum(dtype=np.int32) - 1)[steps], np.add(np.flatnonzero(present), low)
     finite = np.isfinite(values)
     distinct = np.unique(values[finite])
     return np.where(finite, np.searchsorted(distinct, values), -1), distinct

@@ -9,6 +9,7 @@ INTERACTION = 8
 DEGREE = 30
 KNOTS = 1_000
 COLUMNS = 1_000_000
+COMPUTED = 4_000_000_000
 
 
 def require_within(size: float, limit: int, what: str) -> None:

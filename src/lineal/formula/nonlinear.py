@@ -54,6 +54,8 @@ def parse_nonlinear(text: str, names: Iterable[str], parameters: Iterable[str]) 
         raise LinealError(f"{listing(both)} names both a parameter and a column. Rename one.")
     left, right = read_formula(text, known | free)
     response, mean = checked(left, known), checked(right, known, free)
+    if not response.columns:
+        raise LinealError("The left side of the formula uses no column. Name the response there.")
     used = {node.value for node in right.walk() if node.kind == "name"}
     if unused := [name for name in free if name not in used]:
         raise LinealError(f"The formula does not use {listing(unused)}. Remove it from `start`.")

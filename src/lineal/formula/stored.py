@@ -73,7 +73,8 @@ def _checked(value: Any, kind: type, field: str) -> Any:
     if kind is float:
         _require(type(value) in (int, float) and abs(value) <= float_info.max, field)
         return float(value)
-    _require(type(value) is kind and (kind is not int or 0 <= value < 2**63), field)
+    _require(kind is not int or (isinstance(value, int) and 0 <= value < 2**63), field)
+    _require(type(value) is kind, field)
     return value
 
 

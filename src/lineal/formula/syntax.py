@@ -19,7 +19,14 @@ _TOKEN = re.compile(
 _NOT, COMPARISON, SUM, PRODUCT, INTERACTION, _SIGN, POWER, _ATOM = 3, 6, 7, 8, 9, 10, 11, 12
 # Unlike in Python, & and | bind less tightly than comparisons, so `x > 1 & z > 1` is as it reads.
 BINDING = {
-    **{"or": 1, "and": 2, "|": 4, "&": 5, "+": SUM, "-": SUM, ":": INTERACTION, "**": POWER},
+    "or": 1,
+    "and": 2,
+    "|": 4,
+    "&": 5,
+    "+": SUM,
+    "-": SUM,
+    ":": INTERACTION,
+    "**": POWER,
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], COMPARISON),
     **dict.fromkeys(["*", "/", "//", "%"], PRODUCT),
 }

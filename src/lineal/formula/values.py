@@ -92,7 +92,7 @@ class Reader:
         if isfinite(values.sum()):
             return values
         good = np.isfinite(values)
-        unexplained = ~good if good.ndim == 1 else ~good.all(axis=0)
+        unexplained = np.asarray(~np.atleast_2d(good).all(axis=0))
         for name in columns:
             if name in self._bad:
                 unexplained &= ~self._bad[name]
