@@ -1,0 +1,149 @@
+"""Features and shapes off the main table. The target for each is to be no slower than any peer."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+import lineal
+from benchmarks import objectives
+from benchmarks.arrays import least_squares, logistic
+from benchmarks.harness import Case, Contender, ladder
+from benchmarks.inputs import Inputs, nbytes
+from benchmarks.rows import Rows
+from benchmarks.tables import Table, binary
+
+LINEAR, NEWTON = "cholesky", "newton-cholesky lbfgs"
+ALL, FORMULA = "glum scikit-learn statsmodels", "glum statsmodels"
+
+
+def adult(inputs: Inputs, terms: str = "age + hours_per_week", **options: Any) -> Table:
+    frame = inputs.table("adult").dropna(subset="occupation")
+    frame["rich"] = (frame.income == ">50K").astype(float)
+    formula = f"rich ~ {terms} + education_num + marital_status + occupation + race + sex"
+    return Table(frame, formula, "binomial", **options)
+
+
+def diamonds(inputs: Inputs, terms: str = "log_carat", family: str = "gaussian") -> Table:
+    frame = inputs.table("diamonds")
+    frame["log_carat"] = np.log(frame.carat)
+    return Table(frame, f"price ~ {terms} + cut + color + clarity + depth", family)
+
+
+def flights(inputs: Inputs) -> Table:
+    frame = inputs.table("flights").dropna(subset="arr_delay")
+    return Table(frame, "arr_delay ~ dep_delay + air_time + distance + carrier + origin")
+
+
+def overdispersed(inputs: Inputs) -> Table:
+    frame, formula = inputs.synthetic("policies", 100_000, levels=(3, 6, 12), numeric=2)
+    frame["claims"] = np.random.default_rng(inputs.seed).poisson(0.5 + 3 * frame.claims)
+    return Table(frame, formula, "negative_binomial")
+
+
+def stored(inputs: Inputs, target: str, **layout: Any) -> tuple[np.ndarray, np.ndarray]:
+    X, y = inputs.dense(200_000, 50, target)
+    return np.asarray(X, **layout), y
+
+
+def weighted(inputs: Inputs, build: Any, target: str, peers: str) -> Case:
+    X, y = inputs.dense(200_000, 50, target)
+    return build(X, y, peers, weight=np.random.default_rng(inputs.seed).uniform(0.5, 2, len(y)))
+
+
+def agreeing(table: Table, own: Any, peers: dict[str, Any], calls: int = 1) -> Case:
+    """A task with no objective: every answer must match the first peer's."""
+    reference = next(iter(peers.values()))()
+    tasks = {"lineal": own} | peers
+    contenders = [Contender(name, partial(lambda task, _: task(), tasks[name])) for name in tasks]
+    objective = partial(objectives.disagreement, reference=reference)
+    return Case(contenders[0], contenders[1:], objective, nbytes(table.frame), 1e-4, calls)
+
+
+def errors(table: Table, cluster: str | None = None) -> Case:
+    """A fit with HC3 or clustered errors, which are sorted because libraries order terms apart."""
+    ours = {"cov": "HC3"}
+    theirs: dict[str, Any] = {"cov_type": "HC3"}
+    if cluster:
+        groups = table.frame[cluster].factorize()[0]
+        ours = {"cov": "cluster", "cluster": cluster}
+        theirs = {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+    peers = {"statsmodels": lambda: np.sort(table.statsmodels(**theirs).bse)}
+    return agreeing(table, lambda: np.sort(table.fit(table.frame, **ours).se), peers)
+
+
+def fitted(table: Table) -> Callable[[], Any]:
+    """lineal's fit, made in the warm-up so that a failure still leaves the peers' times."""
+    return cache(lambda: table.fit(table.frame))
+
+
+def marginal_effects(table: Table) -> Case:
+    fit, theirs = fitted(table), table.statsmodels()
+    peers = {"statsmodels": lambda: theirs.get_margeff().margeff}
+    return agreeing(table, lambda: fit().marginal_effects(table.frame)["estimate"], peers)
+
+
+def prediction(table: Table, rows: int | None = None, calls: int = 1) -> Case:
+    fit, new = fitted(table), table.frame[table.columns][:rows]
+    models = {"statsmodels": table.statsmodels(), "scikit-learn": table.sklearn(1e-10)}
+    models["glum"] = table.glum(1e-8)
+    peers = {name: partial(model.predict, new) for name, model in models.items()}
+    return agreeing(table, lambda: fit().predict(new), peers, calls)
+
+
+def round_trip(inputs: Inputs) -> Case:
+    table, file = diamonds(inputs), inputs.scratch("model")
+    fit, theirs = fitted(table), table.statsmodels()
+
+    def own() -> np.ndarray:
+        fit().save(file)
+        return np.sort(lineal.load(file).coef)
+
+    def pickled() -> np.ndarray:
+        file.write_bytes(pickle.dumps(theirs))
+        return np.sort(pickle.loads(file.read_bytes()).params)
+
+    return agreeing(table, own, {"statsmodels, pickled": pickled})
+
+
+BUILDERS: dict[str, Callable[[Inputs], Case]] = {
+    "linear-5k": lambda i: replace(
+        least_squares(*i.dense(5_000, 20, "real"), "cholesky lstsq statsmodels"), calls=50
+    ),
+    "logistic-5k": lambda i: logistic(
+        *i.dense(5_000, 20, "binary"), f"{NEWTON} statsmodels glum", calls=10
+    ),
+    "linear-narrow": lambda i: least_squares(*i.dense(2_000_000, 8, "real"), "cholesky lstsq"),
+    "logistic-narrow": lambda i: logistic(*i.dense(2_000_000, 8, "binary"), NEWTON),
+    "linear-broad": lambda i: least_squares(*i.dense(20_000, 1_000, "real"), LINEAR),
+    "logistic-broad": lambda i: logistic(*i.dense(20_000, 1_000, "binary"), "newton-cg lbfgs"),
+    "linear-column-major": lambda i: least_squares(*stored(i, "real", order="F"), LINEAR),
+    "logistic-column-major": lambda i: logistic(*stored(i, "binary", order="F"), NEWTON),
+    "linear-float32": lambda i: least_squares(*stored(i, "real", dtype="float32"), LINEAR),
+    "logistic-float32": lambda i: logistic(
+        *stored(i, "binary", dtype="float32"), NEWTON, rungs=ladder(2, 6)
+    ),
+    "linear-weights": lambda i: weighted(i, least_squares, "real", LINEAR),
+    "logistic-weights": lambda i: weighted(i, logistic, "binary", NEWTON),
+    "adult": lambda i: adult(i).case(ALL),
+    "adult-polars": lambda i: adult(i).case(ALL, polars=True),
+    "diamonds": lambda i: diamonds(i).case(ALL),
+    "flights": lambda i: flights(i).case(ALL),
+    "flights-polars": lambda i: flights(i).case(ALL, polars=True),
+    "interactions": lambda i: diamonds(i, "log_carat * clarity + cut:color").case(FORMULA),
+    "splines": lambda i: adult(i, "bs(age, df=6) + bs(hours_per_week, df=4)").case(FORMULA),
+    "gamma": lambda i: diamonds(i, family="gamma").case(ALL),
+    "tweedie": lambda i: diamonds(i, family="tweedie").case(ALL),
+    "negative-binomial": lambda i: overdispersed(i).case("statsmodels"),
+    "probit": lambda i: adult(i, link="probit").case("statsmodels"),
+    "hc3": lambda i: errors(diamonds(i)),
+    "clustered": lambda i: errors(flights(i), "dest"),
+    "marginal-effects": lambda i: marginal_effects(binary(i, 100_000, 10)),
+    "predict-bulk": lambda i: prediction(flights(i)),
+    "predict-one": lambda i: prediction(diamonds(i), rows=1, calls=100),
+    "save-load": round_trip,
+}
+DOORS: Rows = {name: (1, build) for name, build in BUILDERS.items()}

@@ -1,0 +1,96 @@
+"""Rows that span processes: the command line, and a local Dask cluster."""
+
+import json
+import subprocess
+import sys
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import lineal
+from benchmarks import objectives, tables
+from benchmarks.harness import Case, Contender, ladder
+from benchmarks.inputs import Inputs, nbytes
+
+# Each script takes a file, a formula and a tolerance, and prints its table and then the deviance.
+STATSMODELS = """
+import sys, pandas as pd, statsmodels.formula.api as smf
+from statsmodels.genmod.families import Poisson
+frame = pd.read_csv(sys.argv[1])
+fit = smf.glm(sys.argv[2], frame, family=Poisson(), offset=frame["log_exposure"]).fit()
+print(fit.summary(), fit.deviance, sep="\\n")
+"""
+GLUM = """
+import sys, polars as pl
+from glum import GeneralizedLinearRegressor
+frame = pl.read_csv(sys.argv[1]).with_columns(pl.col(pl.String).cast(pl.Categorical)).to_pandas()
+y, offset = frame.pop("claims").to_numpy(float), frame.pop("log_exposure").to_numpy()
+fit = GeneralizedLinearRegressor(
+    family="poisson", alpha=0, drop_first=True, gradient_tol=float(sys.argv[3])
+).fit(frame, y, offset=offset)
+mu = fit.predict(frame, offset=offset)
+print(fit.coef_table(X=frame, y=y, mu=mu, offset=offset, robust=False, dispersion=1))
+print(fit.family_instance.deviance(y, mu))
+"""
+SCRIPTS = {
+    "pandas + statsmodels": (STATSMODELS, (None,), "statsmodels"),
+    "polars + glum": (GLUM, ladder(3, 6), "glum"),
+}
+
+
+def output(*command: Any) -> str:
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-200:])
+    return done.stdout
+
+
+def command_line(inputs: Inputs, table: tables.Table, peer: str) -> Case:
+    import polars as pl
+
+    file = inputs.scratch("policies.csv")
+    pl.from_pandas(table.frame).with_columns(pl.col(pl.Float64).round_sig_figs(6)).write_csv(file)
+    command = [Path(sys.executable).with_name("lineal"), "fit", file, table.formula, "--json"]
+    command += ["--model", "glm", "--family", "poisson", "--offset", "log_exposure"]
+    own = Contender(
+        "lineal", lambda _: output(*command), lambda text: json.loads(text)["stats"]["deviance"]
+    )
+    script, rungs, module = SCRIPTS[peer]
+    run = partial(output, sys.executable, "-c", script, file, table.formula)
+    rival = Contender(peer, run, lambda text: text.split()[-1], rungs, module)
+    return Case(own, [rival], float, file.stat().st_size)
+
+
+def dask_logistic(inputs: Inputs) -> Case:
+    import dask.dataframe as dd
+    from distributed import Client, LocalCluster, wait
+
+    table = tables.binary(inputs, 1_000_000, 50)
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    inputs.cleanup.enter_context(Client(inputs.cleanup.enter_context(cluster)))
+    frame = dd.from_pandas(table.frame, npartitions=8).persist()
+    # dask-glm takes arrays and a column of ones, which it gets ready-made.
+    X = frame[table.columns].assign(one=1.0).to_dask_array(lengths=True).persist()
+    y = frame["y"].to_dask_array(lengths=True).persist()
+    wait([frame, X, y])
+
+    def means(coef: np.ndarray) -> np.ndarray:
+        return 1 / (1 + np.exp(-table.frame[table.columns].to_numpy() @ coef[:-1] - coef[-1]))
+
+    def peer(solver: str, rungs: tuple[float, ...]) -> Contender:
+        def run(tol: float) -> np.ndarray:
+            return getattr(import_module("dask_glm.algorithms"), solver)(
+                X, y, tol=tol, normalize=False
+            )
+
+        return Contender(f"dask-glm {solver}", run, means, rungs, "dask_glm.algorithms")
+
+    own = Contender("lineal", lambda _: lineal.fit(table.formula, frame), table.means)
+    peers = [peer("newton", ladder(0, 3)), peer("lbfgs", ladder(-2, 1))]
+    objective = partial(objectives.deviance, "binomial", table.y)
+    return Case(own, peers, objective, nbytes(table.frame))
