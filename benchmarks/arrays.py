@@ -11,6 +11,7 @@ from benchmarks import objectives
 from benchmarks.harness import Case, Contender, ladder
 from benchmarks.inputs import nbytes
 
+Options = dict[str, Any]
 CORES = os.cpu_count()
 SKLEARN, INTELEX = "sklearn.linear_model", "sklearnex.linear_model"
 LABELS = {"sklearn": "scikit-learn", "sklearnex": "scikit-learn-intelex", "snapml": "Snap ML"}
@@ -73,15 +74,21 @@ def logistic(
     y: np.ndarray,
     peers: str,
     ridge: float = 0.0,
-    rungs: tuple[float, ...] = ladder(1, 8),
+    rungs: tuple[float, ...] = ladder(2, 8),
     weight: np.ndarray | None = None,
     calls: int = 1,
 ) -> Case:
     """Two classes or softmax, with alpha = ridge / rows. Other peer names are sklearn solvers."""
     make = partial(estimator, name="LogisticRegression", X=X, y=y, weight=weight)
-    alpha, shared = ridge / len(y), {"C": 1 / ridge if ridge else np.inf, "max_iter": 2000}
-    snap = {"regularizer": ridge, "fit_intercept": True, "n_jobs": CORES, "rungs": ladder(2, 7)}
-    glum = {"name": "GeneralizedLinearRegressor", "family": "binomial", "alpha": alpha}
+    alpha = ridge / len(y)
+    shared: Options = {"C": 1 / ridge if ridge else np.inf, "max_iter": 2000}
+    snap: Options = {
+        "regularizer": ridge,
+        "fit_intercept": True,
+        "n_jobs": CORES,
+        "rungs": ladder(4, 7),
+    }
+    glum: Options = {"name": "GeneralizedLinearRegressor", "family": "binomial", "alpha": alpha}
 
     def peer(key: str) -> Contender:
         library, _, solver = key.rpartition(":")
@@ -92,8 +99,13 @@ def logistic(
         if key == "snap":
             return make("snapml", setting="dual", **snap)
         if key == "liblinear":
-            dual = {"solver": key, "dual": True, "intercept_scaling": 0.3, "random_state": 0}
-            return make(SKLEARN, setting="liblinear dual", rungs=ladder(0, 4), **dual, **shared)
+            dual: Options = {
+                "solver": key,
+                "dual": True,
+                "intercept_scaling": 0.3,
+                "random_state": 0,
+            }
+            return make(SKLEARN, setting="liblinear dual", rungs=ladder(1, 4), **dual, **shared)
         module = INTELEX if library else SKLEARN
         return make(module, setting=solver, rungs=rungs, solver=solver, **shared)
 
@@ -106,7 +118,7 @@ def svm(X: Any, y: np.ndarray, rungs: tuple[float, ...], scalings: list[float]) 
     # liblinear penalises the intercept as the coefficient of a constant column. On many rows that
     # costs far less than the tolerance, and a smaller constant converges sooner.
     make = partial(estimator, "sklearn.svm", "LinearSVC", X, y)
-    hinge = {"loss": "hinge", "C": 1.0, "max_iter": 10**6, "random_state": 0}
+    hinge: Options = {"loss": "hinge", "C": 1.0, "max_iter": 10**6, "random_state": 0}
     peers = [make(f"liblinear, scaling {s}", rungs, intercept_scaling=s, **hinge) for s in scalings]
     alpha = 1 / len(y)
     objective = partial(objectives.penalised, "svm", X, y, alpha=alpha)

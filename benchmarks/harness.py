@@ -44,7 +44,7 @@ class Case:
 
 def ladder(loosest: int, tightest: int) -> tuple[float, ...]:
     """Tolerances from 10^-loosest to 10^-tightest."""
-    return tuple(10.0**-digits for digits in range(loosest, tightest + 1))
+    return tuple(float(f"1e{-digits}") for digits in range(loosest, tightest + 1))
 
 
 def clock(action: Callable[[], Any], calls: int) -> tuple[float, Any]:
@@ -95,29 +95,36 @@ class Race:
             trial.times.append(clock(lambda: trial.contender.run(trial.tol), self.case.calls)[0])
         return trial
 
+    def loosen(self, trial: Trial) -> Trial:
+        """Loosen a right trial by half decades, past the ladder's end too, while it stays right."""
+        while trial.tol and trial.tol < 1:
+            looser = self.attempt(trial.contender, float(f"{3.2 * trial.tol:.0e}"))
+            if not self.is_right(looser):
+                break
+            trial = looser
+        return trial
+
     def climb(self, peer: Contender, to_beat: float) -> Trial:
         """The peer's loosest right rung, or its closest if it has none that could be fastest."""
         tried = []
         for tol in peer.ladder:
             trial = self.attempt(peer, tol)
             right = self.is_right(trial)
-            if right and tol and tried:
-                between = self.attempt(peer, 3 * tol)
-                trial = between if self.is_right(between) else trial
+            trial = self.loosen(trial) if right else trial
             # The floor keeps a cold first call from ruling out a quick peer.
             hopeless = min(trial.times) > max(1.5 * to_beat, 1.0)
             if right:
-                return trial if hopeless else self.repeat(trial, warm=bool(tried))
+                return trial if hopeless else self.repeat(trial, warm=tol is not None)
             tried.append(trial)
             if hopeless:
                 break
         return min(tried, key=self.gap)
 
     def run_peers(self, notes: list[str]) -> list[Trial]:
-        peers, finals = list(self.case.peers), []
+        peers = list(self.case.peers)
         # A late peer may lower the best objective, and then the earlier ones must climb further.
         for _ in range(2):
-            finals = []
+            finals: list[Trial] = []
             for peer in list(peers):
                 time.sleep(PAUSE)
                 to_beat = min((min(t.times) for t in finals if self.is_right(t)), default=math.inf)

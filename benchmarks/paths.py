@@ -7,7 +7,7 @@ import numpy as np
 
 import lineal
 from benchmarks import objectives
-from benchmarks.arrays import CORES, SKLEARN, coefficients, estimator
+from benchmarks.arrays import CORES, SKLEARN, Options, coefficients, estimator
 from benchmarks.harness import Case, Contender, ladder
 
 
@@ -101,8 +101,8 @@ def lasso_cv(X: np.ndarray, y: np.ndarray) -> Case:
     from sklearn.linear_model import Lasso
 
     make = partial(estimator, X=X, y=y, read=chosen, cv=folds(len(y)), alphas=grid(X, y, 1e-3))
-    peer = partial(make, SKLEARN, "LassoCV", rungs=ladder(2, 6), max_iter=100_000)
-    peers = [peer(setting=f"LassoCV, n_jobs {jobs}", n_jobs=jobs) for jobs in (CORES, 1)]
+    # More jobs only slow it down, as BLAS already uses every core.
+    peers = [make(SKLEARN, "LassoCV", setting="LassoCV", rungs=ladder(4, 6), max_iter=100_000)]
     exact = partial(Lasso, precompute=True, tol=1e-12, max_iter=100_000)
     own = make("lineal", "LinearRegression", alpha="cv", l1_ratio=1)
     return Case(own, peers, refit_objective("linear", X, y, 1, exact), X.nbytes)
@@ -118,11 +118,11 @@ def logistic_cv(X: np.ndarray, y: np.ndarray) -> Case:
         return 1 / (np.ravel(model.C_)[0] * len(y)), coefficients(model)
 
     alphas, make = np.geomspace(1, 1e-6, 20), partial(estimator, X=X, y=y, cv=folds(len(y)))
-    options = {"Cs": 1 / (alphas * len(y)), "scoring": "neg_log_loss", "max_iter": 2000}
-    peer = partial(make, SKLEARN, "LogisticRegressionCV", rungs=ladder(2, 5), read=read, **options)
+    options: Options = {"Cs": 1 / (alphas * len(y)), "scoring": "neg_log_loss", "max_iter": 2000}
+    peer = partial(make, SKLEARN, "LogisticRegressionCV", read=read, **options)
     peers = [
-        peer(setting=f"{solver}, n_jobs {CORES}", solver=solver, n_jobs=CORES)
-        for solver in ("newton-cholesky", "lbfgs")
+        peer(setting=f"{solver}, n_jobs {CORES}", solver=solver, n_jobs=CORES, rungs=rungs)
+        for solver, rungs in [("newton-cholesky", ladder(1, 4)), ("lbfgs", ladder(4, 6))]
     ]
     own = make("lineal", "LogisticRegression", read=chosen, alpha="cv", l1_ratio=0, alphas=alphas)
     return Case(own, peers, refit_objective("logistic", X, y, 0, exact), X.nbytes)

@@ -37,7 +37,7 @@ print(fit.family_instance.deviance(y, mu))
 """
 SCRIPTS = {
     "pandas + statsmodels": (STATSMODELS, (None,), "statsmodels"),
-    "polars + glum": (GLUM, ladder(3, 6), "glum"),
+    "polars + glum": (GLUM, ladder(2, 5), "glum"),
 }
 
 
@@ -91,6 +91,6 @@ def dask_logistic(inputs: Inputs) -> Case:
         return Contender(f"dask-glm {solver}", run, means, rungs, "dask_glm.algorithms")
 
     own = Contender("lineal", lambda _: lineal.fit(table.formula, frame), table.means)
-    peers = [peer("newton", ladder(0, 3)), peer("lbfgs", ladder(-2, 1))]
+    peers = [peer("newton", ladder(1, 3)), peer("lbfgs", ladder(0, 1))]
     objective = partial(objectives.deviance, "binomial", table.y)
     return Case(own, peers, objective, nbytes(table.frame))

@@ -31,13 +31,13 @@ MAIN: Rows = {
     "poisson-table": (8, lambda i: policies(i, 1_000_000).case("glum")),
     "fremtpl2": (5, lambda i: fremtpl2(i).case("glum")),
     "covertype": (5, lambda i: logistic(*i.covertype(), "newton-cholesky", 0.1)),
-    "fashion": (5, lambda i: logistic(*i.fashion(), "newton-cg", 100, ladder(4, 6))),
+    "fashion": (5, lambda i: logistic(*i.fashion(), "newton-cg", 100, ladder(5, 6))),
     "sparse-logistic": (3, lambda i: logistic(
         *i.synthetic(*TEXT), "newton-cg liblinear snap", 0.1, ladder(6, 8))),
     "imdb": (3, lambda i: logistic(
         *i.tfidf("imdb"), "newton-cg liblinear snap", 0.1, ladder(5, 9))),
-    "svm-sparse": (3, lambda i: svm(*i.synthetic(*TEXT), ladder(1, 3), [0.2])),
-    "svm-dense": (20, lambda i: svm(*i.dense(100_000, 50, "binary"), ladder(0, 2), [1])),
+    "svm-sparse": (3, lambda i: svm(*i.synthetic(*TEXT), ladder(2, 3), [0.2])),
+    "svm-dense": (20, lambda i: svm(*i.dense(100_000, 50, "binary"), ladder(1, 2), [1])),
     "lasso-tall": (2, lambda i: path(
         *i.dense(100_000, 200, "real", active=20), "linear", 1e-3, "scikit-learn")),
     "lasso-wide": (3, lambda i: path(
@@ -53,7 +53,7 @@ MAIN: Rows = {
         *i.dense(5_000, 500, "binary", active=20), "logistic", 1e-2, "adelie glum skglm")),
     "lasso-cv": (2, lambda i: lasso_cv(*i.dense(100_000, 200, "real", active=20))),
     "logistic-cv": (2, lambda i: logistic_cv(*i.dense(50_000, 50, "binary"))),
-    "newsgroups": (2, lambda i: logistic(*i.tfidf("newsgroups20"), "newton-cg", 0.1, ladder(5, 9))),
+    "newsgroups": (2, lambda i: logistic(*i.tfidf("newsgroups20"), "newton-cg", 0.1, ladder(5, 8))),
     "dask-logistic": (5, dask_logistic),
 }
 # fmt: on

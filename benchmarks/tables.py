@@ -99,12 +99,12 @@ class Table:
             return fit.predict(self.frame, offset=self.shift, context={"np": np})
 
         rungs = (None,) if self.family == "gaussian" else ladder(0, 6)
-        run, *rest = {
-            "glum": (self.glum, glum_means, ladder(1, 7), "glum"),
+        known: dict[str, Any] = {
+            "glum": (self.glum, glum_means, ladder(2, 7), "glum"),
             "scikit-learn": (self.sklearn, pipeline_means, ladder(1, 7), "sklearn.linear_model"),
             "statsmodels": (self.statsmodels, lambda fit: fit.predict(), rungs, "statsmodels.api"),
-        }[name]
-        return Contender(name, run, *rest)
+        }
+        return Contender(name, *known[name])
 
     def case(self, peers: str, polars: bool = False) -> Case:
         """lineal's time includes standard errors; glum's and scikit-learn's do not."""
