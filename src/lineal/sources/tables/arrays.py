@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -95,7 +96,7 @@ def from_array(values: Any, name: str) -> Column:
     kind = values.dtype.kind
     if values.ndim != 1:
         raise unusable(name, f"an array of shape {values.shape}")
-    if np.ma.is_masked(values) if type(values) is not np.ndarray else False:
+    if hasattr(values, "mask"):
         return _from_objects(values.tolist(), name)
     values = np.asarray(values)
     if kind in "iu" and values.itemsize == 8 and _would_merge(values):
@@ -162,9 +163,14 @@ def _from_objects(values: Any, name: str) -> Column:
         return _from_text(values)
     values = [None if is_gap(value) else value for value in values]
     kinds = {_kind(held, name) for held in set(map(type, values)) - {type(None)}}
+    if "text" in kinds and kinds & {"integer", "float"}:
+        with suppress(TypeError, ValueError, OverflowError):
+            return Numbers(np.array(values, np.float64))
     if "text" in kinds or (len(kinds) > 1 and kinds & {"date", "duration"}):
         return _from_text([None if value is None else str(value) for value in values])
-    kind = kinds.pop() if len(kinds) == 1 else "float"
+    if types == {int} and max(map(abs, values)) in range(2**53, 2**63):
+        return from_array(np.array(values), name)
+    kind: Any = kinds.pop() if len(kinds) == 1 else "float"
     if kind in ("date", "duration"):
         values = [None if value is None else _days(value) for value in values]
     try:

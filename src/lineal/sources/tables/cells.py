@@ -82,7 +82,10 @@ class _Cells:
     def infer(self) -> Numbers | None:
         """The values, unless the column is better left as labels."""
         numbers = self.parse("number")
-        if self._mostly(~numbers.gaps()) or not self.filled.any():
+        if not self.filled.any():
+            is_label = "None" in self.marks or (self.table.typed and self.marks)
+            return None if is_label else numbers
+        if self._mostly(~numbers.gaps()):
             return None if self._are_codes(numbers) else numbers
         if not self.table.typed and self.text.str.to_lowercase().is_in(list(_BOOLEANS)).all():
             return self.parse("boolean")
@@ -110,7 +113,7 @@ class _Cells:
             return True
         if whole and (np.abs(numbers.values) >= 2**53).any():
             return len(np.unique(numbers.values)) < self.text.n_unique()
-        if not self.table.typed or self.marks or not self.filled.any():
+        if not self.table.typed or self.marks:
             return False
         plain = self.text.cast(pl.Float64, strict=False).null_count() == self.text.null_count()
         return plain and (whole or self.text.n_unique() <= _FEW_LEVELS)

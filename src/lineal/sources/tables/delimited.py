@@ -23,7 +23,7 @@ from lineal.sources.tables.text import MAX_LINE, find_separator, undecodable
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 _PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]*([eE][-+]?[0-9]+)?")
 _SHOWS_POINT = re.compile(r"\.([0-9]{1,2}|[0-9]{4,})$|^-?(0|[0-9]{4,})\.")
-_SMALL_BYTES = 2**16
+_SPARE = ""  # No column has this name.
 
 
 def read_delimited(
@@ -60,19 +60,23 @@ class _Parser:
         self.skip = ends[self.layout.start]
         self.names = self.layout.names
         self.padded = f'{self.separator} "' in below
+        self.spare = all(row[len(self.names) :] == [""] for row in self.layout.sample[:5])
+        # A model's decimal mark says nothing about files from another program.
+        reading.learned["separator"] = self.separator
+        if reading.hints.get("separator", self.separator) != self.separator:
+            reading.hints = {**reading.hints, "decimal": None}
 
     def table(self, block: bytes, last: bool) -> GridTable:
         if self.spaced:
             block = _tabbed(self._decode(block)).encode()
         skip, first = self.skip, self.line == 0
-        schema = _schema(self.layout, self.reading) if len(block) > _SMALL_BYTES else None
-        cells = self._cells(block, skip, self.line, schema)
+        cells = self._cells(block, skip, self.line, floats=(True, False))
         spans = self._spans(block, cells, skip)
         starts = np.arange(cells.height) if spans is None else np.cumsum(spans) - spans
         fields = self._fields(block, cells, starts + skip, spans)
         lines = starts + (self.line + skip + 1)
         table = GridTable(cells, lines, f"line \0 of {self.source}", self.layout, self.reading)
-        table.reread = partial(self._cells, block, skip, self.line, None)
+        table.reread = partial(self._cells, block, skip, self.line, floats=(False,))
         # Files with semicolons mostly come from countries where 1.234 is a whole number.
         table.usual_decimal = None if self.separator == ";" else "."
         table.trim(fields, first, last)
@@ -85,19 +89,22 @@ class _Parser:
         self.skip = 0
         return table
 
-    def _cells(
-        self, block: bytes, skip: int, line: int, schema: dict[str, Any] | None
-    ) -> pl.DataFrame:
-        as_text = dict.fromkeys(self.layout.names, pl.String)
-        for attempt in [] if self.padded else filter(None, [schema, as_text]):
+    def _cells(self, block: bytes, skip: int, line: int, floats: tuple[bool, ...]) -> pl.DataFrame:
+        """The rows of a block. `floats` says, for each attempt, whether to parse numbers."""
+        spare = {_SPARE: pl.String} if self.spare else {}  # For a separator that ends each line.
+        for parse in () if self.padded else floats:
             with suppress(pl.exceptions.PolarsError):
-                return pl.read_csv(
+                cells = pl.read_csv(
                     block,
                     has_header=False,
                     separator=self.separator,
                     skip_lines=skip,
-                    schema=attempt,
+                    schema=_schema(self.layout, self.reading, parse) | spare,
+                    missing_columns="insert",
                 )
+                if not spare or is_empty(cells.drop_in_place(_SPARE)).all():
+                    return cells
+        as_text = dict.fromkeys(self.layout.names, pl.String)
         return pl.DataFrame(self._irregular_rows(block, skip, line), as_text, orient="row")
 
     def _decode(self, block: bytes) -> str:
@@ -194,16 +201,16 @@ def _tabbed(text: str) -> str:
     return "\n".join("\t".join(cell.findall(line)) for line in text.split("\n"))
 
 
-def _schema(layout: Layout, reading: Reading) -> dict[str, Any]:
+def _schema(layout: Layout, reading: Reading, floats: bool) -> dict[str, Any]:
     """Parse straight to floats or codes where the first rows leave no doubt."""
     options, schema = reading.options, dict[str, Any]()
-    point = options.decimal != "," and options.thousands != "."
+    point = floats and options.decimal != "," and options.thousands != "."
     for column, name in enumerate(layout.names):
         cells = [row[column] for row in layout.sample if column < len(row) and row[column]]
         plain = all(map(_PLAIN_NUMBER.fullmatch, cells)) and any(map(_SHOWS_POINT.search, cells))
         if plain and point and reading.kind(name) in (None, "number"):
             schema[name] = pl.Float64
-        elif len(set(cells)) < 0.95 * len(cells) and all(map(is_word, cells[:5])):
+        elif len(set(cells)) < 0.95 * HEAD_ROWS and all(map(is_word, cells[:5])):
             schema[name] = own_categories()
         else:
             schema[name] = pl.String

@@ -16,8 +16,10 @@ from lineal.sources.tables.polars_frames import encode
 from lineal.sources.tables.table import DataTable
 
 _FOOTER_ROWS = 20
-_TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt)\b.{0,12}", re.I)
-_AVERAGE = re.compile(r"(average|mean|median):?", re.I)
+_SUMMARY = re.compile(
+    r"(?i)(?:grand |sub)?(?:(?P<sum>total[es]?|totaal|sum|summe|gesamt)|average|mean|median)\b"
+    r":?(?P<more>.{0,12})"
+)
 
 
 class GridTable(DataTable):
@@ -37,7 +39,7 @@ class GridTable(DataTable):
         return self.place.replace("\0", str(self.lines[row]))
 
     def stored(self, name: str) -> Column | pl.Series:
-        cells = self.cells[name]
+        cells = self.cells[name].alias("")  # polars takes some names for patterns.
         if cells.dtype == pl.Float64:
             self.reading.learned.setdefault("decimal", ".")
             return Numbers(cells.to_numpy())
@@ -90,10 +92,10 @@ class GridTable(DataTable):
         while len(tail) > max(1, len(filled) - _FOOTER_ROWS):
             at = int(filled[len(tail) - 1])
             short = fields is not None and fields[at] < len(self.names)
-            apart = short or blank[filled[0] : at].any()
+            apart = bool(short or blank[filled[0] : at].any())
             if self._is_footnote(tail, apart):
                 what = "a footnote"
-            elif self._is_total(tail, at, whole):
+            elif self._is_summary(tail, filled[: len(tail)], whole):
                 what = "a row of totals"
             else:
                 break
@@ -109,39 +111,43 @@ class GridTable(DataTable):
         among_values = 2 * sum(map(bool, map(is_value, above))) > len(above)
         return first not in above and (apart or (among_values and not self.reading.types))
 
-    def _is_total(self, tail: list[list[str]], at: int, whole: bool) -> bool:
-        """Whether the last row is labelled as a summary, or holds the sums of its columns."""
+    def _is_summary(self, tail: list[list[str]], rows: Integers, whole: bool) -> bool:
+        """Whether the last row holds the sums or the averages of its columns."""
         *above, row = tail
-        label = next((column for column, cell in enumerate(row) if cell), 0)
-        new_label = all(other[label] != row[label] for other in above)
-        if new_label and len(above) > 2 and _AVERAGE.fullmatch(row[label]):
-            return len(row) > 1
-        values = [column for column, cell in enumerate(row) if is_value(cell)]
-        if new_label and _TOTAL.fullmatch(row[label]):
-            if not values or any(self._adds_up(column, at, whole) for column in values):
-                return len(row) > 1
-            self.reading.note(
-                f"Kept {quoted(row[label])} at {self.locate(at)} as data: it is not the sum of "
-                "the rows above."
+        column = next((column for column, cell in enumerate(row) if cell), 0)
+        values = [at for at, cell in enumerate(row) if is_value(cell)]
+        label = _SUMMARY.fullmatch(row[column])
+        if not label or (self.cells[:, column].alias("").cast(pl.String) == row[column]).sum() > 1:
+            large = [c for c in values if all(_magnitude(row[c]) > _magnitude(r[c]) for r in above)]
+            if len(above) < (5 if len(large) > 1 else 10) or 2 * len(large) <= len(values):
+                return False
+            return all(self._matches(c, rows[-1], rows[-1], whole, total=True) for c in large)
+        end = next(at for at, r in zip(rows, tail, strict=True) if _SUMMARY.fullmatch(r[column]))
+        matched = [self._matches(c, rows[-1], end, whole, bool(label["sum"])) for c in values]
+        if not label["sum"]:
+            return bool(matched) and all(matched)
+        if not any(matched) and values and not label["more"] and not self.reading.types:
+            raise LinealError(
+                f"The last row, at {self.locate(rows[-1])}, is labelled {quoted(row[column])} but "
+                "is not the sum of the rows above. Delete it, or if it is data, move it up."
             )
-            return False
-        if len(above) < 5 or not values or (len(values) == 1 and not new_label):
-            return False
-        largest = [c for c in values if _magnitude(row[c]) > max(_magnitude(r[c]) for r in above)]
-        if 2 * len(largest) <= len(values) or (len(values) == 1 and len(above) < 10):
-            return False
-        return all(self._adds_up(column, at, whole) for column in largest)
+        return any(matched)
 
-    def _adds_up(self, column: int, at: int, whole: bool) -> bool:
-        with suppress(LinealError):
+    def _matches(self, column: int, at: int, end: int, whole: bool, total: bool) -> bool:
+        """Whether a cell is the total, or else the average, of the rows before `end`."""
+        try:
             numbers = self.convert(self.names[column], "number")[0]
-            assert isinstance(numbers, Numbers)
-            total, above = numbers.values[at], numbers.values[:at]
-            above = above[np.isfinite(above)]
-            if not whole:  # Earlier chunks are gone, but a total still dwarfs the rows near it.
-                return bool(abs(total) > 10 * np.abs(above).max(initial=0))
-            return bool(total != 0 and abs(total - above.sum()) <= 1e-3 * abs(total))
-        return False
+        except LinealError:
+            return False
+        assert isinstance(numbers, Numbers)
+        value, above = numbers.values[at], numbers.values[:end]
+        above = above[np.isfinite(above)]
+        if not len(above) or (total and value == 0):
+            return False
+        if not whole:  # Earlier chunks are gone, but a total still dwarfs the rows near it.
+            return not total or bool(abs(value) > 10 * np.abs(above).max())
+        expected = [above.sum()] if total else [above.mean(), np.median(above)]
+        return bool(np.isclose(value, expected, rtol=1e-3 if total else 1e-2, atol=0).any())
 
 
 def _magnitude(cell: str) -> float:
@@ -153,6 +159,7 @@ def _magnitude(cell: str) -> float:
 
 
 def is_empty(cells: pl.Series) -> Mask:
+    cells = cells.alias("")
     if cells.dtype == pl.Float64:
         return cells.is_null().to_numpy()
     return (cells.cast(pl.String).str.strip_chars() == "").fill_null(True).to_numpy()

@@ -53,7 +53,7 @@ def find_layout(head: Sequence[Row], source: str, reading: Reading) -> Layout:
             "Pass --header or --no-header."
         )
     start = top + has_header
-    if has_header and len(rows) > start + 2 and _is_units(rows[start], numeric):
+    if has_header and len(rows) > start + 2 and _is_units(rows[start], numeric, reading):
         reading.note(f"Skipped a row of units below the header: {listing(rows[start], 4)}.")
         start += 1
     sample: list[Row] = [row for row in rows[start:] if any(row)]
@@ -95,6 +95,10 @@ def _first_row(
         top = next((at for at in used if 2 * _filled(rows[at]) > usual), used[0])
         unnamed = reading.types and all(re.fullmatch(r"x\d+", name) for name in reading.types)
         return top, not unnamed
+    # A title can hold a number, so a full row of names outranks shorter rows above it.
+    full = next((at for at in used[:30] if _filled(rows[at]) >= usual), used[0])
+    if len(rows[full]) > 1 and all(map(is_word, rows[full])) and not _is_comment(rows[full]):
+        used = [at for at in used if at >= full]
     first = next((at for at in used if _is_data(rows[at], numeric, usual)), None)
     if first is None:
         return used[0], True
@@ -132,10 +136,12 @@ def _counts_up(row: Row, later: list[list[str]]) -> bool:
     return years and all(left < right for left, right in pairwise(values))
 
 
-def _is_units(row: Row, numeric: list[int]) -> bool:
-    cells = [row[column] for column in numeric if column < len(row)]
-    units = [cell for cell in cells if is_word(cell) and not re.search(r"\d\d|^\d", cell)]
-    return len(units) > 1 and not any(map(is_value, row))
+def _is_units(row: Row, numeric: list[int], reading: Reading) -> bool:
+    if len(numeric) < 2 or any(map(is_value, row)):
+        return False
+    words = [column for column, cell in enumerate(row) if is_word(cell)]
+    units = [at for at in words if at in numeric and not re.search(r"\d\d|^\d", row[at])]
+    return bool(units) and not reading.types and (len(units) > 1 or units == words)
 
 
 def _names(header: Row, sample: list[Row], reading: Reading) -> list[str]:

@@ -82,7 +82,7 @@ def _decimal_mark(bare: pl.Series, name: str, table: DataTable) -> str:
     doubtful = bare.str.contains(_EITHER_WAY).fill_null(False)
     if not doubtful.any():
         return "."
-    mark = _sample_mark(table) or table.reading.known("decimal")
+    mark = None if table.native_numbers else _sample_mark(table) or table.reading.known("decimal")
     if mark is None and not bare.filter(doubtful).str.contains(",", literal=True).any():
         mark = table.usual_decimal
     if mark not in (".", ","):

@@ -39,7 +39,7 @@ def _codes(coded: pl.Series) -> np.ndarray:
 
 
 def from_series(values: Any, name: str) -> Column:
-    series = values if isinstance(values, pl.Series) else pl.Series(values)
+    series = values.alias("") if isinstance(values, pl.Series) else pl.Series(values)
     dtype = series.dtype
     if isinstance(dtype, pl.Enum):
         return Labels(_codes(series), tuple(dtype.categories), declared=True)

@@ -56,12 +56,13 @@ def read_blocks(
     if encoding != "utf-8" or re.search(rb"\r[^\n]", head):
         file = io.TextIOWrapper(stream, encoding)
     try:
-        first = size and max(size, _LAYOUT_BYTES)
-        block = _read_rows(file, first, source).removeprefix(codecs.BOM_UTF8)
-        while size and len(ahead := _read_rows(file, size, source)) >= min(size, _LAYOUT_BYTES):
-            yield block, False
-            block = ahead
-        yield block + ahead if size else block, True
+        with file:
+            first = size and max(size, _LAYOUT_BYTES)
+            block, ahead = _read_rows(file, first, source).removeprefix(codecs.BOM_UTF8), b""
+            while size and len(ahead := _read_rows(file, size, source)) >= min(size, _LAYOUT_BYTES):
+                yield block, False
+                block = ahead
+            yield block + ahead, True
     except UnicodeError as error:
         raise undecodable(source) from error
 

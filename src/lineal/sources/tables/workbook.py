@@ -34,6 +34,7 @@ def read_workbook(data: bytes, source: str, reading: Reading) -> GridTable:
     cells.columns = layout.names
     lines = np.arange(cells.height) + layout.start + 1
     table = GridTable(cells, lines, f"row \0 of {source}", layout, reading)
+    table.native_numbers = True
     table.trim(None, first=True, last=True)
     return table
 
@@ -58,17 +59,26 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(letters[:8][::-1]))
 
 
+def _first_table(book: fastexcel.ExcelReader) -> str:
+    """The first visible sheet that is more than a cover page."""
+
+    def size(name: str) -> int:
+        sheet = book.load_sheet(name, header_row=None, n_rows=1)
+        shown = sheet.visible == "visible"
+        return shown * min(sheet.width, 2) * min(sheet.total_height, 3)
+
+    names = book.sheet_names
+    return names[0] if len(names) == 1 else max(names, key=size)
+
+
 def _choose_sheet(book: fastexcel.ExcelReader, source: str, reading: Reading) -> str:
     names, wanted = book.sheet_names, reading.options.sheet
+    if not names:
+        raise LinealError(f"{source} has no sheets.")
     if wanted is None:
-        sheets = (book.load_sheet(name, header_row=None, n_rows=1) for name in names)
-        shown = (sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.width)
-        name = next(shown, None) if len(names) != 1 else names[0]
-        if name is None:
-            raise LinealError(f"{source} has no rows.")
+        wanted = _first_table(book)
         if len(names) > 1:
-            reading.note(f"Read sheet {quoted(name)} of {listing(names)}. --sheet picks another.")
-        return name
+            reading.note(f"Read sheet {quoted(wanted)} of {listing(names)}. --sheet picks another.")
     by_position = {str(at + 1): name for at, name in enumerate(names)}
     name = str(wanted) if str(wanted) in names else by_position.get(str(wanted))
     if name is None:

@@ -67,7 +67,9 @@ def _as_text(frames: "Iterable[pl.DataFrame]", separator: str, for_terminal: boo
             yield header.write_csv(separator=separator, include_header=False)
         if set(frame.columns) != set(names):
             raise LinealError("The input files have different columns. Score them one at a time.")
-        safe = pl.DataFrame([_inert(frame[name], for_terminal) for name in names])
+        safe = pl.DataFrame(
+            [_inert(frame[name].alias(str(at)), for_terminal) for at, name in enumerate(names)]
+        )
         for rows in safe.iter_slices(100_000):
             yield rows.write_csv(separator=separator, include_header=False)
 

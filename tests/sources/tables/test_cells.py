@@ -1,0 +1,128 @@
+import json
+import math
+
+import pytest
+
+from lineal.runtime.errors import LinealError
+
+JAN_31 = 19753  # 2024-01-31
+
+
+def file_of(*values, separator="\t"):
+    return f"k{separator}v\n" + "".join(f"a{separator}{value}\n" for value in values)
+
+
+@pytest.mark.parametrize(
+    ("written", "kind", "expected"),
+    [
+        (["1", "-2", "+3"], "integer", [1, -2, 3]),
+        (["1.234", "2.345"], "float", [1.234, 2.345]),
+        (["1,234.5", "12,345,678"], "float", [1234.5, 12345678]),
+        (["1.234,5", "2.000"], "float", [1234.5, 2000]),
+        (["1 234,5", "1\xa0000"], "float", [1234.5, 1000]),
+        (["1'234.5", "1,23,456"], "float", [1234.5, 123456]),
+        (["$1,200.50", "($3.00)", "-$4"], "float", [1200.5, -3, -4]),
+        (["1,5 €", "2 €"], "float", [1.5, 2]),
+        (["50%", "12.5%", "0"], "float", [0.5, 0.125, 0]),
+        (["−1.5", "2.5-", "1E3"], "float", [-1.5, -2.5, 1000]),
+        (["1.5", "inf"], "float", [1.5, math.inf]),
+        (["1", "NA", "?", "-", "#DIV/0!", "", "nan", "2"], "integer", [1, *[None] * 6, 2]),
+        (["TRUE", "false", "NA"], "boolean", [1, 0, None]),
+        (["2024-01-31", "2024/1/31 12:00"], "date", [JAN_31, JAN_31 + 0.5]),
+        (["2024-01-31T07:00:00-05:00", "2024-01-31T06:00Z"], "date", [JAN_31 + 0.5, JAN_31 + 0.25]),
+        (["31.01.2024", "01.02.2024"], "date", [JAN_31, JAN_31 + 1]),
+        (["1/31/24 6:00 PM", "2/1/24 12:00 AM"], "date", [JAN_31 + 0.75, JAN_31 + 1]),
+        (["31 Jan 2024", "January 31, 2024", "31-Jan-24"], "date", [JAN_31] * 3),
+    ],
+)
+def test_values_as_people_write_them(read, cells, written, kind, expected):
+    table = read(file_of(*written))
+    assert (table.column("v").kind, cells(table, "v")) == (kind, expected)
+    assert table.carried()["v"].fill_null("").to_list() == written
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (["007", "12"], ["007", "12"]),
+        (
+            ["123456789012345678", "123456789012345679"],
+            ["123456789012345678", "123456789012345679"],
+        ),
+        ([" a", "a ", "NA", "b"], ["a", "a", None, "b"]),
+        (["ZA", "NA", "BW"], ["ZA", "NA", "BW"]),
+        (["None", "Drug", "-"], ["None", "Drug", "-"]),
+        (["18-25", "26-35", "65+"], ["18-25", "26-35", "65+"]),
+        (["cafe\u0301", "café"], ["café", "café"]),
+    ],
+)
+def test_text_stays_text(read, cells, written, expected):
+    assert cells(read(file_of(*written)), "v") == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        (["1", "2", "about 3", "4"], "line 4 .* 'about 3'"),
+        (["1.5", "2.5", "3,5"], "line 4 .* '3,5'"),
+        (["$1", "$2", "€3"], "line 4"),
+        (["1%", "2%", "3"], "line 4"),
+        (["2024-01-01", "2024-01-02", "2024-02-30"], "dates, but line 4"),
+        (["1,234", "5,678"], "--decimal"),
+        (["01/02/2024", "03/04/2024"], "--date-order"),
+        ([f"{count}.5 kg" for count in range(30)], "'0.5 kg'"),
+    ],
+)
+def test_a_doubtful_column_is_an_error_only_when_used(read, cells, written, message):
+    table = read(file_of(*written))
+    assert cells(table, "k") == ["a"] * len(written)
+    with pytest.raises(LinealError, match=message):
+        table.column("v")
+
+
+def test_an_option_or_another_column_settles_a_doubt(read, cells):
+    assert cells(read(file_of("1,234"), decimal=","), "v") == [1.234]
+    assert cells(read(file_of("1,234"), thousands=","), "v") == [1234]
+    assert cells(read("u;v\n0,5;1.234\n"), "v") == [1234]
+    assert cells(read('u,v\n0.5,"1,234"\n'), "v") == [1234]
+    assert cells(read(file_of("02/01/2024"), date_order="mdy"), "v") == [JAN_31 + 1]
+    assert cells(read(file_of("1", "2"), text_columns=["v"]), "v") == ["1", "2"]
+    marked = read(file_of("1.5", "-99.0", "lost", "NA"), missing_values=["-99", "lost"])
+    assert cells(marked, "v") == [1.5, None, None, None]
+    with pytest.raises(LinealError, match="--decimal"):
+        read(file_of("1.234", "987", separator=";")).column("v")
+
+
+def test_surprises_after_the_first_rows(read, cells):
+    start = "a,b,c\n" + "1.5,12,1\n" * 500
+    table = read(start + "NA,007,2.5\n")
+    assert [cells(table, name)[-1] for name in "abc"] == [None, "007", 2.5]
+    with pytest.raises(LinealError, match=r"line 502 .* 'oops'"):
+        read(start + "oops,1,1\n").column("a")
+
+
+def test_a_file_to_score_is_read_with_the_types_of_training(read, cells):
+    types = {"code": "text", "x": "number", "empty": "text", "on": "boolean", "day": "date"}
+    table = read("code,x,empty,on,day\n1,oops,,1,45000\n,,,,\n2,007,,TRUE,2024-01-31\n", types)
+    assert cells(table, "code") == ["1", None, "2"]
+    assert cells(table, "x") == [None, None, 7]
+    assert cells(table, "empty") == [None] * 3
+    assert cells(table, "on") == [1, None, 1]
+    assert cells(table, "day") == [None, None, JAN_31]
+    assert (
+        table.unreadable("x").tolist() == table.unreadable("day").tolist() == [True, False, False]
+    )
+    assert table.unreadable("on") is None
+    assert read("2019,2020\n1,2\n", {"2019": "number"}).rows == 1
+
+
+def test_conventions_settle_only_what_a_file_leaves_open(read, cells):
+    training = read("x;day;land\n1,5;31/01/2024;NA\n2,5;30/01/2024;ZA\n")
+    for name in training.names:
+        training.column(name)
+    hints = json.loads(json.dumps(training.conventions()))
+    types = {"x": "number", "day": "date", "land": "text"}
+    table = read("x;day;land\n1,234;01/02/2024;NA\n", types, hints)
+    assert [cells(table, name) for name in types] == [[1.234], [JAN_31 + 1], ["NA"]]
+    table = read("x,day\n1.234,01/31/2024\n", types, hints)
+    assert (cells(table, "x"), cells(table, "day")) == ([1.234], [JAN_31])
