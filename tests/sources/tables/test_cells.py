@@ -114,6 +114,8 @@ def test_a_file_to_score_is_read_with_the_types_of_training(read, cells):
     )
     assert table.unreadable("on") is None
     assert read("2019,2020\n1,2\n", {"2019": "number"}).rows == 1
+    assert cells(read("x\n1,5\n2\n", {"x": "number"}), "x") == [1.5, 2]
+    assert cells(read("city\nNew York\n", {"city": "text"}), "city") == ["New York"]
 
 
 def test_conventions_settle_only_what_a_file_leaves_open(read, cells):

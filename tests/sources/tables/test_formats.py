@@ -49,6 +49,15 @@ def test_a_sheet_keeps_its_precision_and_its_row_numbers(tmp_path, cells):
         open_table(path, ReadOptions(sheet="dat"))
 
 
+def test_numbers_stored_as_text_follow_the_other_text(tmp_path, cells):
+    rows = {0: ["number", "whole", "part"], 1: [1.648, "1.648", "2,5"]}
+    table = open_table(workbook(tmp_path / "a.xlsx", data=rows))
+    assert [cells(table, name) for name in table.names] == [[1.648], [1648], [2.5]]
+    rows[1][2] = 2.5
+    with pytest.raises(LinealError, match="--decimal"):
+        open_table(workbook(tmp_path / "a.xlsx", data=rows)).column("whole")
+
+
 def test_a_late_word_in_a_sheet_is_an_error(tmp_path):
     rows = {0: ["x", "y"], **{at: [at, 1] for at in range(1, 1500)}, 1500: ["oops", 1]}
     with pytest.raises(LinealError, match=r"row 1501 .* 'oops'"):

@@ -98,6 +98,8 @@ def test_the_header_and_the_rows_are_found(read, text, names, rows):
         ('a,b\n1,u\n2,"v\n3,w\n4,z\n', "Line 3 .* quote"),
         ('a,b\n1,u\n2,"v\n3,w\n4,z"\n5,u\n', "Line 3 .* quote"),
         ("2019,2020\n1.5,2.5\n3.5,4.5\n", "--header"),
+        ("id,1,2,3\nA,1.5,2.5,3.5\nB,2.5,3.5,1.5\n", "--header"),
+        ('a,b\n1,1.5\n2,"2.5', "Line 3 .* quote"),
         (CLEAN + "Total,3,20\n", "line 5.* not the sum"),
         (gzip.compress(CLEAN.encode())[:-9], "Cannot read"),
         (b"PK\x03\x04 and no more", "damaged"),

@@ -46,7 +46,10 @@ class _Parser:
         if head.count("\0") > len(head) // 20:
             raise undecodable(source)
         below = head.split("\n", skipped)[-1] if head.count("\n") >= skipped else ""
-        self.separator = reading.options.separator or find_separator(below, source)
+        one_column = below.partition("\n")[0].strip().strip('"') in reading.types
+        self.separator = reading.options.separator or (
+            "\t" if one_column and len(reading.types) == 1 else find_separator(below, source)
+        )
         self.spaced = self.separator == WHITESPACE
         if self.spaced:
             self.separator, below = "\t", _tabbed(below)
@@ -70,7 +73,9 @@ class _Parser:
         if self.spaced:
             block = _tabbed(self._decode(block)).encode()
         skip, first = self.skip, self.line == 0
-        cells = self._cells(block, skip, self.line, floats=(True, False))
+        # polars overlooks an unclosed quote around a number.
+        unpaired = b'"' in block and block.count(b'"') % 2
+        cells = self._cells(block, skip, self.line, (False,) if unpaired else (True, False))
         spans = self._spans(block, cells, skip)
         starts = np.arange(cells.height) if spans is None else np.cumsum(spans) - spans
         fields = self._fields(block, cells, starts + skip, spans)

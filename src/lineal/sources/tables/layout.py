@@ -128,10 +128,12 @@ def _is_year(cell: str) -> bool:
 
 
 def _counts_up(row: Row, later: list[list[str]]) -> bool:
-    """Whether a row is years or 0, 1, 2, as column names can be, unlike the rows below."""
+    """Whether a row is years or 1, 2, 3, as column names can be, unlike the rows below."""
     values = [cell for cell in row if is_value(cell)]
-    if len(values) > 2 and values == [str(count) for count in range(len(values))]:
-        return not all(cell.isdigit() for cell in later[-1])
+    if len(values) > 2 and all(cell.isdecimal() and len(cell) < 10 for cell in values):
+        steps = {int(right) - int(left) for left, right in pairwise(values)}
+        if len(steps) == 1 and min(steps) > 0 and not any(map(str.isdigit, later[-1][1:])):
+            return True
     years = len(values) > 1 and all(map(_is_year, values)) and not any(map(_is_year, later[-1]))
     return years and all(left < right for left, right in pairwise(values))
 

@@ -82,9 +82,12 @@ def _decimal_mark(bare: pl.Series, name: str, table: DataTable) -> str:
     doubtful = bare.str.contains(_EITHER_WAY).fill_null(False)
     if not doubtful.any():
         return "."
-    mark = None if table.native_numbers else _sample_mark(table) or table.reading.known("decimal")
-    if mark is None and not bare.filter(doubtful).str.contains(",", literal=True).any():
-        mark = table.usual_decimal
+    if table.sheet_points is not None:
+        mark = "." if table.sheet_points[name] else _sample_mark(table)
+    else:
+        mark = _sample_mark(table) or table.reading.known("decimal")
+        if mark is None and not bare.filter(doubtful).str.contains(",", literal=True).any():
+            mark = table.usual_decimal
     if mark not in (".", ","):
         cell = bare.filter(doubtful)[0]
         raise LinealError(

@@ -28,7 +28,7 @@ class DataTable(Table):
     sparse: "csr_matrix | None" = None
     typed = True  # Whether the source tells text from numbers, as a data frame does.
     usual_decimal: str | None = "."  # The mark to assume in 1.234 when nothing else shows it.
-    native_numbers = False  # Whether points were written by the reader, as for a sheet's cells.
+    sheet_points: dict[str, bool] | None = None  # By column, whether true numbers have fractions.
     sample: Sequence[Sequence[str]] = ()  # The first rows of a file, as evidence of conventions.
 
     def __init__(self, names: Sequence[str], rows: int, reading: Reading) -> None:

@@ -24,7 +24,7 @@ def read_workbook(data: bytes, source: str, reading: Reading) -> GridTable:
         _check_size(data, source)
         book = fastexcel.read_excel(data)
         sheet = _choose_sheet(book, source, reading)
-        cells = _cells(book, sheet, reading)
+        cells, typed = _cells(book, sheet, reading)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise LinealError(f"{source} is damaged, or is not an xlsx workbook.") from error
     source = f"sheet {quoted(sheet)} of {source}"
@@ -34,7 +34,16 @@ def read_workbook(data: bytes, source: str, reading: Reading) -> GridTable:
     cells.columns = layout.names
     lines = np.arange(cells.height) + layout.start + 1
     table = GridTable(cells, lines, f"row \0 of {source}", layout, reading)
-    table.native_numbers = True
+    # The points in true numbers say nothing of how the author writes numbers as text.
+    start, texts = layout.start, [column.alias("") for column in cells]
+    table.sheet_points = {
+        name: bool(text.filter(mask[start:]).str.contains(".", literal=True).any())
+        for name, text, mask in zip(layout.names, texts, typed, strict=True)
+    }
+    table.sample = [
+        text.filter(~mask[start:]).head(HEAD_ROWS).drop_nulls().to_list()
+        for text, mask in zip(texts, typed, strict=True)
+    ]
     table.trim(None, first=True, last=True)
     return table
 
@@ -86,16 +95,23 @@ def _choose_sheet(book: fastexcel.ExcelReader, source: str, reading: Reading) ->
     return name
 
 
-def _cells(book: fastexcel.ExcelReader, sheet: str, reading: Reading) -> pl.DataFrame:
-    """Every cell as text, so that the rules for text files apply."""
-    text = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
-    numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
+def _cells(
+    book: fastexcel.ExcelReader, sheet: str, reading: Reading
+) -> tuple[pl.DataFrame, list[pl.Series]]:
+    """Every cell as text, so that the rules for text files apply, and which are true numbers."""
+
+    def load(dtype: fastexcel.DType) -> pl.DataFrame:
+        return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+
+    # Asked for floats, fastexcel parses text too. Asked for booleans, it does not.
+    typed = [flags.is_not_null() for flags in load("boolean")]
     columns = []
-    for cells, exact in zip(text, numbers, strict=True):
-        # fastexcel rounds to nine decimals when it writes a number as text.
+    for cells, exact, mask in zip(load("string"), load("float"), typed, strict=True):
+        # It also rounds to nine decimals when it writes a number as text.
         rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
         cells = exact.cast(pl.String).zip_with(rounded, cells)
-        if reading.options.decimal == "," or cells.str.contains(r"^-?[\d.]+,\d\d?$").any():
-            cells = cells.str.replace(".", ",", literal=True).zip_with(exact.is_not_null(), cells)
+        commas = reading.options.decimal == "," or reading.options.thousands == "."
+        if commas or cells.str.contains(r"^-?[\d.]+,\d\d?$").any():
+            cells = cells.str.replace(".", ",", literal=True).zip_with(mask, cells)
         columns.append(cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
-    return pl.DataFrame(columns)
+    return pl.DataFrame(columns), typed
