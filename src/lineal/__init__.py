@@ -1,4 +1,11 @@
-"""Linear models with the exact answer by default, fast."""
+"""Linear models with the exact answer by default, fast.
+
+fit = lineal.fit("default ~ log(income) + region", "loans.csv")
+print(fit.summary())
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from lineal.runtime.errors import (
     AliasWarning,
@@ -9,13 +16,58 @@ from lineal.runtime.errors import (
     SeparationWarning,
 )
 
+if TYPE_CHECKING:
+    from lineal.estimators.discriminants import FisherDiscriminant, LinearSVM
+    from lineal.estimators.likelihood import GLM, LinearRegression, LogisticRegression
+    from lineal.estimators.online import Perceptron, TanhUnit
+    from lineal.model.path import path
+    from lineal.model.result import Fit
+    from lineal.model.separable import separable
+    from lineal.model.storage import load
+    from lineal.model.tables import fit
+
 __version__ = "0.1.0"
 
 __all__ = [
+    "GLM",
     "AliasWarning",
     "ConvergenceWarning",
+    "FisherDiscriminant",
+    "Fit",
     "LinealError",
     "LinealWarning",
+    "LinearRegression",
+    "LinearSVM",
+    "LogisticRegression",
     "MissingDataWarning",
+    "Perceptron",
     "SeparationWarning",
+    "TanhUnit",
+    "fit",
+    "load",
+    "path",
+    "separable",
 ]
+
+# Each is imported when first used, so that `import lineal` loads nothing heavy.
+_HOMES = {
+    "Fit": "model.result",
+    "fit": "model.tables",
+    "load": "model.storage",
+    "path": "model.path",
+    "separable": "model.separable",
+    **dict.fromkeys(["GLM", "LinearRegression", "LogisticRegression"], "estimators.likelihood"),
+    **dict.fromkeys(["FisherDiscriminant", "LinearSVM"], "estimators.discriminants"),
+    **dict.fromkeys(["Perceptron", "TanhUnit"], "estimators.online"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lineal' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"lineal.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

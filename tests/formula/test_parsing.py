@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from support import SHARED, needs_shared
 
 from lineal import LinealError
 from lineal.formula import Encoding, Labels, parse_expression, parse_formula, parse_nonlinear
 from lineal.formula.functions import FUNCTIONS
+from support import SHARED, needs_shared
 
 
 @pytest.mark.parametrize(

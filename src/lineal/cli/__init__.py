@@ -1,1 +1,38 @@
 """The command line: flags, messages and exit codes."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+from lineal.runtime.errors import LinealError, LinealWarning, printable
+
+
+def main() -> None:
+    """Results go to standard output and the rest to standard error. Bad input exits with 2."""
+    from lineal.cli.commands import app
+
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", LinealWarning)
+            warnings.showwarning = _show_warning
+            app(prog_name="lineal")
+    except LinealError as error:
+        _say("Error", str(error))
+        sys.exit(2)
+    except MemoryError:
+        _say("Error", "Out of memory. Give a lower limit with --memory, or fit fewer columns.")
+        sys.exit(2)
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say("Warning", str(message))
+
+
+def _say(kind: str, text: str) -> None:
+    print(f"{kind}: {printable(text)}", file=sys.stderr)

@@ -39,10 +39,20 @@ class Codes(NamedTuple):
         return full
 
     def matvec(self, coef: Floats) -> Floats:
+        if len(coef) > 8:
+            return (self.tocsr() @ coef.T).T
         total = np.zeros((len(coef), self.slots.shape[1]))
         for k, slots in enumerate(self.slots):
             picked = coef.take(slots, axis=1)
             total += picked if self.values is None else picked * self.values[k]
+        return total
+
+    def rmatvec(self, values: Floats) -> Floats:
+        total = np.zeros((len(values), self.width))
+        for k, slots in enumerate(self.slots):
+            for line, weights in zip(total, values, strict=True):
+                scaled = weights if self.values is None else weights * self.values[k]
+                line += np.bincount(slots, scaled, self.width)
         return total
 
 
@@ -65,6 +75,11 @@ class Design:
         if isinstance(X, np.ndarray):
             return Design(_as_numbers(X), None, np.arange(-intercept, columns) % (columns + 1))
         return Design(np.empty((rows, 0)), _as_csr(X), np.arange(1 - intercept, columns + 1))
+
+    @staticmethod
+    def constant(rows: int) -> "Design":
+        """The intercept alone."""
+        return Design(np.empty((rows, 0)), None, np.zeros(1, np.intp))
 
     @staticmethod
     def from_blocks(blocks: Sequence[Block], rows: int, columns: int, intercept: bool) -> "Design":
@@ -114,7 +129,9 @@ class Design:
         """The mean number of scattered entries in a row."""
         if self.scattered is None:
             return 0.0
-        return len(self.scattered.slots) if self.has_codes else self.scattered.nnz / max(self.rows, 1)
+        return (
+            len(self.scattered.slots) if self.has_codes else self.scattered.nnz / max(self.rows, 1)
+        )
 
     def take(self, rows: Integers | slice) -> "Design":
         """Some of the rows. A slice of a dense or categorical design is a view."""
@@ -171,6 +188,39 @@ class Design:
         with serial_blas():
             parallel_map(fill, pieces)
         return eta
+
+    def rmatvec(self, values: Floats) -> Floats:
+        """values @ X, for values with a line per score."""
+        parts = [sum(values[:, rows] @ self.dense[rows] for rows in self.pieces())]
+        parts.append(values.sum(axis=1, keepdims=True))
+        if self.scattered is not None:
+            parts.append(
+                self.scattered.rmatvec(values) if self.has_codes else values @ self.scattered
+            )
+        return np.hstack(parts)[:, self.slots]
+
+    def group_sums(self, values: Floats, group: Integers, groups: int) -> Any:
+        """Σ values[i] · X[i] over the rows of each group, as a sparse matrix."""
+        from scipy.sparse import csc_array, csr_array, hstack
+
+        members = csc_array((values, group, np.arange(self.rows + 1)), shape=(groups, self.rows))
+        if self.dense.flags.c_contiguous and self.dense.dtype == float:
+            dense = members @ self.dense
+        else:
+            dense = np.reshape([members @ column for column in self.dense.T], (-1, groups)).T
+        parts = [csr_array(np.column_stack([dense, members.sum(axis=1)]))]
+        if self.scattered is not None:
+            parts.append(members.tocsr() @ self.scattered.tocsr())
+        return hstack(parts, format="csr")[:, self.slots]
+
+    def squared_lengths(self, root: Floats) -> Floats:
+        """‖x @ root‖² for each row x."""
+
+        def of_piece(rows: slice) -> Floats:
+            turned = self.take(rows).matvec(root.T)
+            return np.einsum("ki,ki->i", turned, turned)
+
+        return np.concatenate(parallel_map(of_piece, self.pieces(root.shape[1] / 4)))
 
     def _dense_matvec(self, spread: Floats) -> Floats:
         eta = spread[:, : self.ones] @ self.dense.astype(float, copy=False).T

@@ -106,23 +106,19 @@ def _pick_entry(rows: types.Type, i: types.Type, k: types.Type) -> Any:
 
 @subroutine
 def load(tile: Floats, X: Any, first: int, count: int, shift: Floats, factor: Floats) -> None:
-    """Fill the tile with `count` rows of X, and start to fetch the rows of the next one."""
-    rows, columns, ahead = count - count % LANES, X.shape[1] - X.shape[1] % LANES, len(tile)
-    if X.strides[1] == X.itemsize:
-        for r in range(0, rows, LANES):
-            for j in range(0, columns, LANES):
-                for k in range(LANES):
-                    simd.prefetch(X, first + ahead + r + k, j)
-                simd.copy_square_of_rows(tile, r, X, first + r, j, shift, factor)
+    """Fill the tile with `count` rows of X, shifted and scaled, and fetch the next tile's."""
+    rows, columns = count - count % LANES, X.shape[1] - X.shape[1] % LANES
+    if X.strides[1] == X.itemsize and columns:
+        for r in range(rows):
+            simd.copy_row(tile, r, X, first + r, shift, factor, len(tile))
+        columns = X.shape[1]
     elif X.strides[0] == X.itemsize:
         for j in range(0, columns, LANES):
             for r in range(0, rows, LANES):
-                for k in range(LANES):
-                    simd.prefetch(X, first + ahead + r, j + k)
-                simd.copy_square_of_columns(tile, r, X, first + r, j, shift, factor)
+                simd.copy_columns(tile, r, X, first + r, j, shift, factor, len(tile))
     else:
         columns = 0
-    for j in range(X.shape[1]):
+    for j in range(0 if rows < count else columns, X.shape[1]):
         for r in range(rows if j < columns else 0, count):
             tile[np.uint64(r), j] = (X[np.uint64(first + r), j] - shift[j]) * factor[j]
 

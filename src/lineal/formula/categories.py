@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 from lineal.formula.factors import CategoryOptions, Factor
 from lineal.formula.levels import MISSING, Levels, level_name, level_number
@@ -23,10 +24,11 @@ def refuse_identifier(name: str, levels: int, rows: int) -> None:
 def refuse_case_variants(name: str, levels: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for level in levels:
-        if (other := spellings.setdefault(level.casefold(), level)) != level:
+        plain = normalize("NFKC", level).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, level)) != level:
             raise LinealError(
                 f"Column {quoted(name)} has both {quoted(other)} and {quoted(level)}, which differ "
-                "only by case. Spell them alike or, if they are different levels, write "
+                "only by case or a full stop. Spell them alike or, if they are different levels, write "
                 f"{quoted(f'C({write_name(name)})')}."
             )
 

@@ -96,6 +96,14 @@ class Encoding:
             and len(levels.names) == 1
         ]
 
+    def reference_of(self, variable: str) -> str | None:
+        """The level of a data column that its other levels are compared with, if it has one."""
+        for factor in self._factors:
+            levels = self._codings.get(factor.text)
+            if factor.expression.name == variable and isinstance(levels, Levels):
+                return levels.names[levels.reference]
+        return None
+
     def encode(self, table: Table) -> list[Block]:
         """The design for fitting. Any value that cannot be used is an error."""
         return self._encode(Reader(table, self.variables, self._scales, strict=True))[0]

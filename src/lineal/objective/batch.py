@@ -1,13 +1,18 @@
 """Rows that are in memory together."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from lineal.design import matrix
 from lineal.design.matrix import Design
 from lineal.runtime.arrays import Floats, Integers
+from lineal.runtime.threads import parallel_map
+
+Result = TypeVar("Result")
 
 
 class Batch(NamedTuple):
@@ -27,10 +32,6 @@ class Batch(NamedTuple):
         vectors = [None if vector is None else vector[rows] for vector in self[1:]]
         return Batch(self.design.take(rows), *vectors)  # type: ignore[arg-type]
 
-    def pieces(self, width: float | None = None) -> list["Batch"]:
-        ranges = self.design.pieces(width)
-        return [self] if len(ranges) == 1 else [self.take(rows) for rows in ranges]
-
     def weights(self) -> Floats:
         return np.ones(self.rows) if self.weight is None else self.weight
 
@@ -44,3 +45,16 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     designs, *fields = zip(*batches, strict=True)
     vectors = [None if parts[0] is None else np.concatenate(parts) for parts in fields]
     return Batch(matrix.concatenate(designs), *vectors)  # type: ignore[arg-type]
+
+
+def sum_pieces(function: Callable[[Batch], Result], width: float | None, batch: Batch) -> Result:
+    """Σ function(piece) over pieces that stay in cache when a row takes `width` numbers."""
+    pieces = batch.design.pieces(width)
+    if len(pieces) == 1:
+        return function(batch)
+
+    def group_sum(start: int) -> Result:  # A few at a time, since a result may be a large matrix.
+        results = parallel_map(lambda rows: function(batch.take(rows)), pieces[start : start + 16])
+        return reduce(operator.add, results)
+
+    return reduce(operator.add, map(group_sum, range(0, len(pieces), 16)))

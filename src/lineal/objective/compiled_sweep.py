@@ -82,7 +82,9 @@ def _pass(
         tiles.start_scores(eta, given.offset[first : first + count])
         simd.add_inner_products(eta, given.dense_coef, tile)
         if scattered is not None:
-            tiles.add_scattered_scores(eta, scattered, first, count, given.scattered_coef, work.scratch)
+            tiles.add_scattered_scores(
+                eta, scattered, first, count, given.scattered_coef, work.scratch
+            )
 
         y = given.y[first : first + count]
         weight = given.weight[first : first + count] if len(given.weight) else given.ones[:count]
@@ -98,14 +100,18 @@ def _pass(
             simd.add_product(target, factors, work.weighted if moment == 2 else tile, count)
             if scattered is not None:
                 target = sums.scattered_moments[moment - 1] if moment else sums.scattered_gradient
-                tiles.add_scattered_sums(target, scattered, first, count, factors, moment == 2, work.scratch)
+                tiles.add_scattered_sums(
+                    target, scattered, first, count, factors, moment == 2, work.scratch
+                )
 
         for line in range(len(sums.dense_gram)):
             tiles.weigh(work.weighted, tile, curvature[line], count)
             simd.add_gram(sums.dense_gram[line], tile, work.weighted, count)
             if scattered is not None:
                 gram, cross = sums.scattered_gram[line], sums.cross_gram[line]
-                tiles.add_scattered_gram(gram, cross, scattered, first, count, curvature[line], work.weighted)
+                tiles.add_scattered_gram(
+                    gram, cross, scattered, first, count, curvature[line], work.weighted
+                )
     return total
 
 
@@ -160,10 +166,15 @@ class _Layout:
         self.grams = 0 if curvature == Curvature.DIAGONAL else self.lines
         self.width = -(-(design.ones + 1) // simd.LANES) * simd.LANES
         self.slots = design.scattered_width
-        # A tile fits the first-level cache, unless Hessians are too large to reload that often.
-        self.tile_rows = min(256, max(32, 3400 // self.width // 8 * 8))
-        if self.grams * self.width**2 > 100_000 or design.dense.strides[0] < design.dense.strides[1]:
-            self.tile_rows = max(self.tile_rows, 64)
+        self.tile_rows = min(256, max(self._fewest_rows(), 2000 // self.width // 8 * 8))
+
+    def _fewest_rows(self) -> int:
+        """A tile should fit the first-level cache, but some costs are paid once per tile."""
+        if self.design.dense.strides[0] < self.design.dense.strides[1]:
+            return 256 if self.width < 256 else 64  # Each column is a separate stream from memory.
+        if self.grams * self.width**2 > 100_000:
+            return 64  # Sums that large are reloaded from a slower cache.
+        return 32 if self.lines or self.scores > 1 else 16
 
     def parts(self) -> int:
         """How many ranges to add up. It depends on shapes alone, so no result depends on threads."""
@@ -187,7 +198,9 @@ class _Layout:
         block = padded(2 * self.scores + 3 + lines, rows)
         eta, slope = block[: self.scores], block[self.scores : 2 * self.scores]
         scratch = padded(1, self.scores + 1)
-        return _Buffers(tile, weighted, eta, block[-3:], slope, block[2 * self.scores : -3], scratch)
+        return _Buffers(
+            tile, weighted, eta, block[-3:], slope, block[2 * self.scores : -3], scratch
+        )
 
     def totals(self) -> _Totals:
         moments = 2 if self.curvature == Curvature.DIAGONAL else 0
@@ -223,11 +236,23 @@ def _inputs(layout: _Layout, basis: Basis, loss: Loss, coef: Floats, batch: Batc
     dense_coef[:, : design.ones + 1] = stored[:, : design.ones + 1]
     scattered_coef[:, : loss.scores] = stored[:, design.ones + 1 :].T
     dense = np.flatnonzero(design.slots < design.ones)
-    shift, factor = np.zeros((2, design.ones))
-    shift[design.slots[dense]], factor[design.slots[dense]] = basis.shift[dense], 1 / basis.scale[dense]
+    shift, factor = padded(2, design.ones)
+    shift[design.slots[dense]], factor[design.slots[dense]] = (
+        basis.shift[dense],
+        1 / basis.scale[dense],
+    )
     y, weight, offset = (_NOTHING if v is None else frozen(v) for v in batch[1:4])
     ones = frozen(np.ones(layout.tile_rows))
     kind = int(layout.curvature)
     return _Inputs(
-        y, weight, offset, ones, shift, factor, dense_coef, scattered_coef, float(loss.parameter), kind
+        y,
+        weight,
+        offset,
+        ones,
+        shift,
+        factor,
+        dense_coef,
+        scattered_coef,
+        float(loss.parameter),
+        kind,
     )

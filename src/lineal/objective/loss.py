@@ -43,6 +43,16 @@ class Loss(ABC):
     parameter = 0.0
     estimates_dispersion = False
 
+    @property
+    def canonical(self) -> bool:
+        """Whether the observed and the expected curvature are the same."""
+        return True
+
+    @property
+    def can_escape(self) -> bool:
+        """Whether the optimum can lie at infinity."""
+        return False
+
     def curvature_lines(self, curvature: Curvature) -> int:
         return int(curvature != Curvature.NONE)
 
@@ -77,7 +87,9 @@ class ScalarLoss(Loss):
         if isinstance(bend, float):
             bend = np.full(len(y), bend)
         if weight is not None:
-            value, slope, bend = (np.where(weight > 0, weight * v, 0) for v in (value, slope, bend))
+            value, slope, bend = (
+                np.where(weight != 0, weight * v, 0) for v in (value, slope, bend)
+            )
         return Terms(value, slope[None], bend[None])
 
     def tile_terms(self) -> Callable[..., None]:
@@ -99,8 +111,8 @@ def _tile_terms(formula: Callable[..., RowTerms], link: Callable[[Real], Any]) -
         for r in range(len(y)):
             loss, first, observed, expected = formula(y[r], link(eta[0, r]), parameter)
             w = weight[r]
-            value[0, r] = where(w > 0.0, w * loss, 0.0)
-            slope[0, r] = where(w > 0.0, w * first, 0.0)
-            curvature[0, r] = where(w > 0.0, w * where(kind == _OBSERVED, observed, expected), 0.0)
+            value[0, r] = where(w != 0.0, w * loss, 0.0)
+            slope[0, r] = where(w != 0.0, w * first, 0.0)
+            curvature[0, r] = where(w != 0.0, w * where(kind == _OBSERVED, observed, expected), 0.0)
 
     return tile_terms

@@ -36,6 +36,10 @@ class Softmax(Loss):
     def parameter(self) -> float:  # type: ignore[override]
         return float(self.fixed)
 
+    @property
+    def can_escape(self) -> bool:
+        return True
+
     def curvature_lines(self, curvature: Curvature) -> int:
         if curvature == Curvature.NONE:
             return 0

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal.design.basis import Basis
-from lineal.objective.batch import Batch
+from lineal.objective.batch import Batch, sum_pieces
+from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature, Loss
 from lineal.runtime.arrays import Floats
-from lineal.runtime.threads import parallel_map
 
 # Up to this many cells, NumPy finishes a whole fit sooner than Numba loads.
 SMALL_CELLS = 100_000
@@ -31,22 +31,30 @@ class Sums(NamedTuple):
 
 def sweep(basis: Basis, loss: Loss, coef: Floats, curvature: Curvature, batch: Batch) -> Sums:
     """One pass over a batch at coef[score, column]."""
-    if batch.rows * basis.size <= SMALL_CELLS:
-        return sweep_explicit(basis.explicit(batch.design), loss, coef, curvature, batch)
-    if basis.rotation is None:
+    if batch.rows * basis.size > SMALL_CELLS and basis.rotation is None:
         from lineal.objective.compiled_sweep import sweep_compiled
 
         return sweep_compiled(basis, loss, coef, curvature, batch)
 
-    def sweep_piece(rows: slice) -> Sums:
-        piece = batch.take(rows)
+    def sweep_piece(piece: Batch) -> Sums:
         return sweep_explicit(basis.explicit(piece.design), loss, coef, curvature, piece)
 
-    pieces = batch.design.pieces(basis.size)
-    total = sweep_piece(pieces[0])
-    for start in range(1, len(pieces), 16):  # A few at a time, since each may hold a Hessian.
-        total = sum(parallel_map(sweep_piece, pieces[start : start + 16]), total)
-    return total
+    return sum_pieces(sweep_piece, basis.size, batch)
+
+
+def weighted_grams(basis: Basis, batch: Batch, weights: Floats) -> Floats:
+    """Zᵀ diag(line) Z for each line of weights, of any sign."""
+    zero = np.zeros((1, basis.size))
+    batches = (batch._replace(weight=line, offset=None) for line in weights)
+    return np.vstack(
+        [sweep(basis, SQUARED, zero, Curvature.EXPECTED, b).curvature for b in batches]
+    )
+
+
+def transposed_product(basis: Basis, batch: Batch, values: Floats) -> Floats:
+    """Zᵀ values"""
+    plain = Batch(batch.design, -values)
+    return sweep(basis, SQUARED, np.zeros((1, basis.size)), Curvature.NONE, plain).gradient[0]
 
 
 def sweep_explicit(Z: Floats, loss: Loss, coef: Floats, curvature: Curvature, batch: Batch) -> Sums:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from lineal.runtime import portable
@@ -22,8 +23,8 @@ _LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
-_ATANH_SERIES = tuple(2 / k for k in range(21, 1, -2))
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(2, 14))
+_ATANH_SERIES = tuple(2 / k for k in range(3, 23, 2))
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -43,13 +44,16 @@ _from_bits = _reinterpret(types.int64, types.float64)
 
 @intrinsic
 def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
-    """Horner's rule, unrolled."""
+    """Σ coefficients[k] xᵏ by Estrin's scheme, whose products need not wait for each other."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = builder.extract_value(args[1], 0)
-        for k in range(1, len(coefficients)):
-            total = builder.fadd(builder.fmul(total, args[0]), builder.extract_value(args[1], k))
-        return total
+        power, terms = args[0], cgutils.unpack_tuple(builder, args[1])
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            odd_one = terms[len(terms) // 2 * 2 :]
+            terms = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs] + odd_one
+            power = builder.fmul(power, power)
+        return terms[0]
 
     return types.float64(x, coefficients), emit
 
@@ -68,7 +72,9 @@ def _exp(x: float) -> float:
     shifted = bounded * (1 / math.log(2)) + _ROUNDER
     k = shifted - _ROUNDER
     r = (bounded - k * _LN2_HIGH) - k * _LN2_LOW
-    result = _polynomial(r, _EXP_SERIES) * _from_bits((_bits(shifted) + 1023) << 52)
+    result = (1.0 + (r + r * r * _polynomial(r, _EXP_SERIES))) * _from_bits(
+        (_bits(shifted) + 1023) << 52
+    )
     return _select(x > 709.4, np.inf, _select(x < -708.0, 0.0, result))
 
 
@@ -82,7 +88,9 @@ def _log_near(x: float, remainder: float) -> float:
     k = _from_bits(_bits(_ROUNDER) + exponent) - _ROUNDER - _select(tiny, 100.0, 0.0)
     f = (m - 1.0) + _select(k == 0.0, remainder, 0.0)
     s = f / (2.0 + f)
-    result = k * _LN2_HIGH + (f + (s * (s * s * _polynomial(s * s, _ATANH_SERIES) - f) + k * _LN2_LOW))
+    result = k * _LN2_HIGH + (
+        f + (s * (s * s * _polynomial(s * s, _ATANH_SERIES) - f) + k * _LN2_LOW)
+    )
     return _select(x > 0.0, _select(x < np.inf, result, x), _select(x == 0.0, -np.inf, np.nan))
 
 
@@ -104,7 +112,7 @@ def _erfc(x: float) -> float:
 
 
 def _each(count: int) -> range:
-    return range(count)
+    return range(np.uint64(count))  # Unsigned, so that indexing need not test for a sign.
 
 
 def register() -> None:

@@ -46,6 +46,13 @@ class _Emitter:
             return self.builder.fpext(vector, _VECTOR)
         return (self.builder.sitofp if dtype.signed else self.builder.uitofp)(vector, _VECTOR)
 
+    def fetch(self, array: Any, *index: Any) -> None:
+        """Start to bring an element into cache. An index past the end does no harm."""
+        address = self.builder.bitcast(self.address(array, *index), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        self.builder.call(hint, [address, _INT32(0), _INT32(2), _INT32(1)])
+
     def store(self, vector: Any, array: Any, *index: Any) -> None:
         address = self.builder.bitcast(self.address(array, *index), _VECTOR.as_pointer())
         self.builder.store(vector, address, align=8)
@@ -75,6 +82,11 @@ class _Emitter:
             pairs = [vectors[k : k + 2] for k in range(0, len(vectors), 2)]
             vectors = [self.builder.fadd(*self.unzip(*pair)) for pair in pairs]
         return vectors[0]
+
+    def rescale(self, vector: Any, shift: Any, factor: Any, j: Any) -> Any:
+        return self.builder.fmul(
+            self.builder.fsub(vector, self.load(shift, j)), self.load(factor, j)
+        )
 
     def registers(self, count: int) -> list[Any]:
         return [cgutils.alloca_once_value(self.builder, _VECTOR(None)) for _ in range(count)]
@@ -115,15 +127,6 @@ def _instruction(body: Any) -> Any:
 
 
 @_instruction
-def prefetch(emit: _Emitter, array: Any, *index: Any) -> None:
-    """Start to fetch an element into cache. An index past the end does no harm."""
-    address = emit.builder.bitcast(emit.address(array, *index), cgutils.voidptr_t)
-    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
-    hint = cgutils.get_or_insert_function(emit.builder.module, kind, "llvm.prefetch.p0")
-    emit.builder.call(hint, [address, _INT32(0), _INT32(2), _INT32(1)])
-
-
-@_instruction
 def add_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) -> None:
     """C[i] += factor · B[k]"""
     with emit.loop(emit.width(B), LANES) as j:
@@ -137,24 +140,31 @@ def set_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) 
         emit.store(emit.builder.fmul(emit.spread(factor), emit.load(B, k, j)), C, i, j)
 
 
-def _square_copier(column_major: bool) -> Any:
-    """T[r:, j:] = (X[i:, j:] − shift[j:]) · factor[j:], for a square of side LANES."""
+@_instruction
+def copy_row(
+    emit: _Emitter, T: Any, r: Any, X: Any, i: Any, shift: Any, factor: Any, ahead: Any
+) -> None:
+    """T[r] = (X[i] − shift) · factor, where X[i] is contiguous and at least LANES long."""
+    last = emit.plus(emit.width(X), -LANES)
 
-    def body(emit: _Emitter, T: Any, r: Any, X: Any, i: Any, j: Any, shift: Any, factor: Any) -> None:
-        if column_major:
-            rows = emit.transpose([emit.load(X, i, emit.plus(j, k)) for k in range(LANES)])
-        else:
-            rows = [emit.load(X, emit.plus(i, k), j) for k in range(LANES)]
-        shifts, factors = emit.load(shift, j), emit.load(factor, j)
-        for k, row in enumerate(rows):
-            scaled = emit.builder.fmul(emit.builder.fsub(row, shifts), factors)
-            emit.store(scaled, T, emit.plus(r, k), j)
+    def copy(j: Any) -> None:
+        emit.fetch(X, emit.builder.add(i, ahead), j)
+        emit.store(emit.rescale(emit.load(X, i, j), shift, factor, j), T, r, j)
 
-    return _instruction(body)
+    with emit.loop(last, LANES) as j:
+        copy(j)
+    copy(last)  # Overlapping the vector before it, which is faster than a remainder loop.
 
 
-copy_square_of_rows = _square_copier(column_major=False)
-copy_square_of_columns = _square_copier(column_major=True)
+@_instruction
+def copy_columns(
+    emit: _Emitter, T: Any, r: Any, X: Any, i: Any, j: Any, shift: Any, factor: Any, ahead: Any
+) -> None:
+    """T[r:, j:] = (X[i:, j:] − shift[j:]) · factor[j:] for a square of column-major X."""
+    rows = emit.transpose([emit.load(X, i, emit.plus(j, k)) for k in range(LANES)])
+    for k, row in enumerate(rows):
+        emit.fetch(X, emit.builder.add(i, ahead), emit.plus(j, k))
+        emit.store(emit.rescale(row, shift, factor, j), T, emit.plus(r, k), j)
 
 
 def _outer_block(rows: int, vectors: int) -> Any:

@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from support import SHARED, needs_shared
 
 from lineal.sources.tables import open_table
+from support import SHARED, needs_shared
 
 INDEX = SHARED / "files" / "index.json"
 ENTRIES = json.loads(INDEX.read_text()) if INDEX.exists() else [{"file": "absent"}]

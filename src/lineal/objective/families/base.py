@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,7 @@ class Family(ScalarLoss):
     responses: ClassVar[str]  # Completes "needs ...".
     formula: ClassVar[Callable[..., RowTerms]]
     default_link: ClassVar[str] = "log"
+    canonical_link: ClassVar[str | None] = None
     extra_parameters: ClassVar[int] = 0  # What the AIC counts beside the coefficients.
 
     def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:
@@ -32,6 +34,19 @@ class Family(ScalarLoss):
     @abstractmethod
     def accepts(self, y: Floats) -> Mask:
         """Which responses are in the family's range."""
+
+    @property
+    def canonical(self) -> bool:
+        return self.link.name == self.canonical_link
+
+    @cached_property
+    def can_escape(self) -> bool:
+        return bool(self.link.zero_at and self.accepts(np.zeros(1))[0])
+
+    @cached_property
+    def has_edge(self) -> bool:
+        """Whether a finite score can give a mean that the family allows only as a response."""
+        return self.link.name == "identity" and self.accepts(np.array([0.0, -1.0])).sum() == 1
 
     def escapes(self, y: Floats) -> tuple[Floats, Mask]:
         sign = np.where(y <= 0, self.link.zero_at, np.where(y >= 1, self.link.one_at, 0))

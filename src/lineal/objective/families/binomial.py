@@ -1,6 +1,7 @@
 """The binomial family: −y log mu − (1 − y) log(1 − mu), for y a proportion."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from lineal.objective.families.base import Family, weighted_sum
 from lineal.objective.links import LINKS, Curve, unchanged
 from lineal.objective.loss import RowTerms
 from lineal.runtime.arrays import Floats, Mask
-from lineal.runtime.portable import Real, exp, log, log1p, portable, times
+from lineal.runtime.portable import Real, exp, log, log1p, portable, times, where
 
 
 @portable
@@ -27,15 +28,16 @@ def _logistic(y: Real, eta: Real, _: float) -> RowTerms:
     odds = exp(-abs(wrong))
     value = np.maximum(wrong, 0.0) + log1p(odds)
     likelier = 1.0 / (1.0 + odds)
-    curvature = odds * likelier * likelier
-    return value, sign * exp(wrong - value), curvature, curvature
+    rarer = odds * likelier
+    curvature = rarer * likelier
+    return value, sign * where(wrong > 0.0, likelier, rarer), curvature, curvature
 
 
 class Binomial(Family):
     name = "binomial"
     responses = "two classes, or proportions from 0 to 1 with the trials as weights"
     formula = _binomial
-    default_link = "logit"
+    default_link = canonical_link = "logit"
 
     def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:
         assert self.link.log_odds_parts is not None
@@ -43,6 +45,10 @@ class Binomial(Family):
 
     def accepts(self, y: Floats) -> Mask:
         return (y >= 0) & (y <= 1)
+
+    @cached_property
+    def has_edge(self) -> bool:
+        return not self.link.one_at
 
     def information_slope(self, eta: Floats) -> Floats:
         """d log(expected curvature) / d eta, which Firth's adjustment needs."""

@@ -30,7 +30,7 @@ class Gaussian(Family):
     name = "gaussian"
     responses = "numbers"
     formula = _gaussian
-    default_link = "identity"
+    default_link = canonical_link = "identity"
     estimates_dispersion = True
     extra_parameters = 1
 

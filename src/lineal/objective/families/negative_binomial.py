@@ -24,7 +24,6 @@ class NegativeBinomial(Family):
     name = "negative_binomial"
     responses = "counts of zero or more"
     formula = _negative_binomial
-    extra_parameters = 1
 
     def accepts(self, y: Floats) -> Mask:
         return y >= 0
@@ -35,7 +34,9 @@ class NegativeBinomial(Family):
         some = np.flatnonzero(y > 0)
         y, theta = y[some], self.parameter
         ways = -betaln(y, theta) - np.log(y)
-        return weighted_sum(ways - theta * np.log1p(y / theta) - y * np.log1p(theta / y), weight, some)
+        return weighted_sum(
+            ways - theta * np.log1p(y / theta) - y * np.log1p(theta / y), weight, some
+        )
 
     def theta_derivatives(self, y: Floats, mu: Floats, weight: Floats | None) -> Floats:
         """The slope and the second derivative of the log-likelihood in theta."""

@@ -21,6 +21,7 @@ class Poisson(Family):
     name = "poisson"
     responses = "counts or rates of zero or more"
     formula = _poisson
+    canonical_link = "log"
 
     def accepts(self, y: Floats) -> Mask:
         return y >= 0

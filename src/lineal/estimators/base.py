@@ -1,0 +1,152 @@
+"""What every estimator does: check the input, hand it to the engine, and keep the Fit."""
+
+from collections.abc import Callable
+from functools import cache
+from inspect import signature
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from lineal.design.matrix import Design
+from lineal.model import scoring
+from lineal.model.arrays import fit_arrays
+from lineal.model.options import Options
+from lineal.model.result import Fit
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError
+
+_NUMERIC = [np.float64, np.float32, np.int64, np.int32, np.int16, np.int8, np.uint8, np.bool_]
+_LABEL_KINDS = "biufUO"
+
+
+@cache
+def _parameters(constructor: Callable[..., None]) -> list[str]:
+    return list(signature(constructor).parameters)[1:]
+
+
+class Estimator(BaseEstimator):
+    """Parameters are the options of `lineal.fit`, with `fit_intercept` in place of the formula."""
+
+    _model: ClassVar[str]
+    fit_intercept: bool
+    fit_: Fit
+    n_features_in_: int
+
+    def _remember(self, parameters: dict[str, Any]) -> None:
+        self.__dict__.update(
+            {k: v for k, v in parameters.items() if k not in ("self", "__class__")}
+        )
+
+    def _options(self) -> Options:
+        given = {name: getattr(self, name) for name in _parameters(type(self).__init__)}
+        del given["fit_intercept"]
+        return Options.checked(given | {"model": self._model})
+
+    def _fit(self, X: Any, y: Any, options: Options | None = None, **more: Any) -> Self:
+        """`more` is as for `array_task`."""
+        X, y = self._features(X, reset=True), self._response(y)
+        if len(y) != X.shape[0]:
+            raise LinealError(
+                f"Inconsistent numbers of samples: X has {X.shape[0]:,} rows and y {len(y):,}."
+            )
+        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        options = options or self._options()
+        self._keep(
+            fit_arrays(X, y, options, names=names, intercept=bool(self.fit_intercept), **more)
+        )
+        return self
+
+    def _keep(self, fit: Fit) -> None:
+        coef, first = self._lines(fit), int(fit.schema.intercept)
+        self.fit_, self.n_iter_ = fit, fit.estimate.steps
+        self.coef_: Any = coef[:, first:]
+        self.intercept_: Any = coef[:, 0] if first else np.zeros(len(coef))
+        if "alpha" in fit.stats:
+            self.alpha_ = fit.stats["alpha"]
+
+    def _lines(self, fit: Fit) -> Floats:
+        return fit.estimate.coef
+
+    def _features(self, X: Any, reset: bool) -> Any:
+        """X without a copy where that is possible. Passes over the rows find what is not finite."""
+        plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size > 0
+        if (
+            plain
+            and not hasattr(self, "feature_names_in_")
+            and (reset or X.shape[1] == self.n_features_in_)
+        ):
+            self.n_features_in_ = X.shape[1]  # scikit-learn's checks take longer than a small fit.
+            return X
+        return validate_data(
+            self, X, reset=reset, accept_sparse=True, dtype=_NUMERIC, ensure_all_finite=False
+        )
+
+    def _response(self, y: Any) -> np.ndarray:
+        if y is None:
+            raise LinealError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in _LABEL_KINDS:
+            return y
+        return column_or_1d(y, warn=True)
+
+    def _scores(self, X: Any) -> Floats:
+        if "fit_" not in vars(self):
+            check_is_fitted(self)
+        X, schema = self._features(X, reset=False), self.fit_.schema
+        with np.errstate(all="ignore"):
+            eta = Design.from_array(X, schema.intercept).matvec(self.fit_.estimate.coef)
+            if not np.isfinite(eta.sum()):
+                schema.require_finite(X)  # type: ignore[attr-defined]
+        return eta
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class Regressor(RegressorMixin, Estimator):
+    def _keep(self, fit: Fit) -> None:
+        super()._keep(fit)
+        self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
+
+
+class Classifier(ClassifierMixin, Estimator):
+    def _keep(self, fit: Fit) -> None:
+        super()._keep(fit)
+        self.classes_ = np.array(fit.classes)
+
+    def _lines(self, fit: Fit) -> Floats:
+        """A line per class if there are more than two. Lines against a reference are centred."""
+        lines = scoring.by_class(fit, fit.estimate.coef)
+        return lines if lines is fit.estimate.coef else lines - lines.mean(axis=0)
+
+    def decision_function(self, X: Any) -> Floats:
+        """X @ coef_.T + intercept_"""
+        eta = self._scores(X)
+        lines = scoring.by_class(self.fit_, eta)
+        return (
+            eta[0] if len(eta) == 1 else (lines if lines is eta else lines - lines.mean(axis=0)).T
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        eta = self._scores(X)
+        return self.classes_[scoring.class_numbers(self.fit_, eta)]
+
+    def distance(self, X: Any) -> Floats:
+        """Signed distance to the boundary, with a column per class if there are more than two."""
+        eta = self._scores(X)
+        return scoring.distances(self.fit_, eta)
+
+
+class ProbabilisticClassifier(Classifier):
+    def predict_proba(self, X: Any) -> Floats:
+        eta = self._scores(X)
+        return scoring.class_probabilities(self.fit_, eta).T
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))

@@ -1,0 +1,102 @@
+"""The covariance of the estimates, kept as an upper triangular F with covariance = F Fᵀ.
+
+A variance xᵀ F Fᵀ x is then a sum of squares, and keeps its digits on ill-conditioned columns.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.objective.batch import Batch
+from lineal.objective.loss import Curvature, Loss
+from lineal.objective.sweep import weighted_grams
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError
+from lineal.solvers import linalg
+from lineal.solvers.problem import Problem, assemble
+
+
+class Sandwich(NamedTuple):
+    """The kind of robust covariance, and the counts that its small-sample factor needs."""
+
+    kind: str
+    frequency: bool
+    nobs: float
+    rank: int
+    clusters: int
+
+
+def inverse_root(problem: Problem, root: Floats) -> Floats:
+    """F for the inverse of RᵀR, in the problem's basis. Frozen coefficients do not vary."""
+    inverse = linalg.invert_upper(root)
+    return inverse if problem.frozen is None else inverse * ~problem.frozen.reshape(-1, 1)
+
+
+def to_user(basis: Basis, factor: Floats) -> Floats:
+    """F in the user's units, by score and kept column."""
+    own = Basis(basis.size, np.arange(basis.size), basis.shift, basis.scale, basis.rotation)
+    return own.to_user(factor.T.reshape(len(factor), -1, basis.size)).reshape(len(factor), -1).T
+
+
+def robust(problem: Problem, coef: Floats, factor: Floats, sandwich: Sandwich) -> Floats:
+    """F for H⁻¹ (Σ s sᵀ) H⁻¹, where s is the gradient of a row or a cluster and H⁻¹ = factor factorᵀ.
+
+    `coef` is in the user's units, and both factors are in the problem's basis.
+    """
+    kind, _, nobs, rank, clusters = sandwich
+    if nobs <= rank:
+        return np.full_like(factor, np.nan)
+    if kind == "cluster":
+        scale = clusters / (clusters - 1) * (nobs - 1) / (nobs - rank)
+        meat = _cluster_meat(problem, coef, clusters)
+    else:
+        scale = nobs / (nobs - rank) if kind == "HC1" else 1.0
+        spread = problem.basis.to_user(factor.T).T if kind in ("HC2", "HC3") else None
+        of_rows = partial(_row_meat, problem.basis, problem.loss, coef, spread, sandwich)
+        meat = assemble(problem.source.sum(of_rows), problem.shape[0])
+    # Between the factors the meat is well conditioned. It may be singular, with few clusters.
+    variances, axes = np.linalg.eigh(factor.T @ meat @ factor)
+    square = factor @ (axes * np.sqrt(scale * np.maximum(variances, 0)))
+    return np.linalg.qr(square[::-1].T, mode="r").T[::-1, ::-1]
+
+
+def _row_meat(
+    basis: Basis, loss: Loss, coef: Floats, spread: Floats | None, sandwich: Sandwich, batch: Batch
+) -> Floats:
+    with np.errstate(all="ignore"):
+        _, slope, information = loss.terms(batch.y, batch.scores(coef), None, Curvature.EXPECTED)
+    # A frequency weight is that many rows, and a precision weight scales one row's gradient.
+    copies, scaling = (batch.weights(), 1.0) if sandwich.frequency else (1.0, batch.weights())
+    first, second = np.tril_indices(loss.scores)
+    squares = copies * scaling**2 * slope[first] * slope[second]
+    if spread is not None:
+        rest = 1 - scaling * information[0] * batch.design.squared_lengths(spread)
+        if (rest < 1e-10).any():
+            raise LinealError(
+                f"{sandwich.kind} errors are undefined, because a row has leverage 1: it alone "
+                "determines a coefficient, as the only row of a level does. Use cov='HC1'."
+            )
+        squares /= rest if sandwich.kind == "HC2" else rest * rest
+    return weighted_grams(basis, batch, squares)
+
+
+def _cluster_meat(problem: Problem, coef: Floats, clusters: int) -> Floats:
+    (scores, size), basis = problem.shape, problem.basis
+    sums = problem.source.sum(partial(_cluster_sums, problem.loss, coef, clusters))
+    meat, step = np.zeros((scores * size, scores * size)), 1 + 2_000_000 // sums.shape[1]
+    for start in range(0, clusters, step):
+        user = sums[start : start + step].toarray().reshape(-1, scores, basis.columns)
+        gradients = basis.gradient_from_user(user).reshape(len(user), -1)
+        meat += gradients.T @ gradients
+    return meat
+
+
+def _cluster_sums(loss: Loss, coef: Floats, clusters: int, batch: Batch) -> Any:
+    from scipy.sparse import hstack
+
+    assert batch.cluster is not None
+    with np.errstate(all="ignore"):
+        slope = loss.terms(batch.y, batch.scores(coef), batch.weight, Curvature.NONE).slope
+    return hstack([batch.design.group_sums(line, batch.cluster, clusters) for line in slope], "csr")

@@ -1,0 +1,55 @@
+"""Residuals, leverage and Cook's distance, as R defines them."""
+
+import numpy as np
+
+from lineal.objective.batch import Batch
+from lineal.objective.families import Family
+from lineal.objective.loss import Curvature
+from lineal.runtime.arrays import Floats
+
+
+def pearson_squares(family: Family, coef: Floats, batch: Batch) -> float:
+    """Σ weight · (y − mu)² / variance(mu)"""
+    with np.errstate(all="ignore"):
+        _, slope, information = family.terms(
+            batch.y, batch.scores(coef), batch.weight, Curvature.NONE
+        )
+        return float(np.nansum(slope * slope / information))
+
+
+def influence(
+    family: Family,
+    coef: Floats,
+    spread: Floats,
+    stats: dict[str, float],
+    frequency: bool,
+    batch: Batch,
+) -> dict[str, Floats]:
+    """`spread` is the factor of the inverse information, with a row per column.
+
+    With frequency weights, each row's figures are those of one of its copies.
+    """
+    eta, weight = batch.scores(coef), None if frequency else batch.weight
+    mu, dispersion, df = family.link.mean(eta[0]), stats["dispersion"], stats["df_resid"]
+    with np.errstate(all="ignore"):
+        half_deviance, slope, information = family.terms(batch.y, eta, weight, Curvature.EXPECTED)
+        sign = np.sign(batch.y - mu)
+        deviance = sign * np.sqrt(2 * np.maximum(half_deviance, 0))
+        pearson = sign * np.nan_to_num(np.abs(slope[0]) / np.sqrt(information[0]))
+        leverage = np.minimum(information[0] * batch.design.squared_lengths(spread), 1.0)
+        rest = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+        studentized = sign * np.sqrt(deviance**2 + leverage * pearson**2 / rest)
+        if family.estimates_dispersion:
+            studentized /= np.sqrt((stats["deviance"] - deviance**2 / rest) / (df - 1))
+        return {
+            "fitted": mu,
+            "residual": batch.y - mu,
+            "pearson_residual": pearson,
+            "deviance_residual": deviance,
+            "standardized_residual": deviance / np.sqrt(dispersion * rest),
+            "studentized_residual": studentized,
+            "leverage": leverage,
+            "cooks_distance": (pearson / rest) ** 2
+            * leverage
+            / (dispersion * (stats["nobs"] - df)),
+        }

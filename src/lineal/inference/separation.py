@@ -1,0 +1,222 @@
+"""Separation: a direction along which the likelihood rises for ever.
+
+A margin is a row's score for its own class less its score for another, or for counts the fall in
+the score of a zero. The direction makes some margins positive and leaves the rest at zero.
+
+Nothing here runs unless Newton's method drifts. The margins that its last step moved, or that are
+already extreme, are then in question. Any direction must leave all others at zero, which confines
+it to a small subspace. The drift itself is tried there first, and a linear programme last.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.inference.cone import ROUNDING, Constraints, widest_direction
+from lineal.objective.batch import Batch, concatenate
+from lineal.objective.families import SQUARED
+from lineal.objective.loss import Curvature, Loss
+from lineal.objective.sweep import weighted_grams
+from lineal.runtime.arrays import Floats, Integers, Mask
+from lineal.solvers import linalg
+from lineal.solvers.newton import Goal, Optimum, newton
+from lineal.solvers.problem import Problem, assemble
+from lineal.solvers.rank import tidy_to_user
+from lineal.solvers.smooth import exact_schedule
+
+# Says which margins of a batch, [margin, row], are free to be positive.
+Freedom = Callable[[Batch], Mask]
+
+
+class Separation(NamedTuple):
+    """`infinite` is the sign of each infinite estimate, by score and user's column, and else 0."""
+
+    infinite: Integers
+    rows: int
+    complete: bool
+
+
+class _Extent(NamedTuple):
+    """The margins along a direction: the largest, the worst violation and the least positive."""
+
+    largest: float
+    violation: float
+    least: float
+    rows: int
+    margins: int
+
+    def __add__(self, other: "_Extent") -> "_Extent":  # type: ignore[override]
+        largest, violation = max(self.largest, other.largest), max(self.violation, other.violation)
+        least, margins = min(self.least, other.least), self.margins + other.margins
+        return _Extent(largest, violation, least, self.rows + other.rows, margins)
+
+    @property
+    def separates(self) -> bool:
+        return self.rows > 0 and self.violation <= ROUNDING * self.largest
+
+
+def resolve_drift(
+    problem: Problem, optimum: Optimum, goal: Goal
+) -> tuple[Problem, Optimum, Separation | None]:
+    """Finish a fit that ended as "drifting".
+
+    Separated rows are pushed so far that they count for nothing. The coefficients that only they
+    determine are frozen there, and Newton's method finds the rest, which are the finite estimates.
+    """
+    whole = problem
+    separation: Separation | None = None
+    known = 0
+    while optimum.ending == "drifting":
+        found = _find_direction(whole, optimum, known)
+        coef = optimum.coef
+        if found is not None:
+            direction, extent = found
+            known = extent.margins
+            coef = _push(whole, coef, direction, extent)
+            user = whole.basis.to_user(direction)
+            frozen, vectors = _subspace(whole, partial(_is_positive, whole.loss, user, extent))
+            separation = Separation(_signs(whole, vectors, user), extent.rows, bool(frozen.all()))
+            problem = whole.but(frozen=frozen)
+        elif goal.patient:
+            return problem, optimum._replace(ending="limit"), separation
+        goal = replace(goal, patient=found is None)
+        later = newton(problem, coef, replace(goal, steps=300), exact_schedule(problem))
+        optimum = later._replace(steps=later.steps + optimum.steps)
+    return problem, optimum, separation
+
+
+def _find_direction(
+    problem: Problem, optimum: Optimum, known: int
+) -> tuple[Floats, _Extent] | None:
+    """A direction that makes more margins positive than the `known` ones, or None."""
+    coef, step = (problem.basis.to_user(v) for v in (optimum.coef, optimum.step))
+    in_question = partial(_in_question, problem.loss, coef, step)
+    frozen, vectors = _subspace(problem, in_question)
+    if not len(vectors):
+        return None
+
+    def along(shares: Floats | None) -> tuple[Floats, _Extent] | None:
+        if shares is None:
+            return None
+        direction = (shares @ vectors).reshape(problem.shape)
+        extent = _extent(problem, problem.basis.to_user(direction))
+        return (direction, extent) if extent.separates and extent.margins > known else None
+
+    return (
+        along(optimum.coef[frozen])
+        or along(optimum.step[frozen])
+        or along(widest_direction(_constraints(problem, in_question, vectors)))
+    )
+
+
+def _margins(loss: Loss, batch: Batch, coef: Floats) -> tuple[Floats, Mask]:
+    """The margins along a direction, and the rows whose margins must be zero."""
+    signs, pinned = loss.escapes(batch.y)
+    margins = np.einsum("cki,ki->ci", signs, batch.design.matvec(coef))
+    return (margins if batch.weight is None else margins * (batch.weight > 0)), pinned
+
+
+def _in_question(loss: Loss, coef: Floats, step: Floats, batch: Batch) -> Mask:
+    moved, pinned = _margins(loss, batch, step)
+    with np.errstate(all="ignore"):
+        fitted = loss.terms(batch.y, batch.scores(coef), None, Curvature.NONE).value < 1e-7
+    return ~pinned & ((np.abs(moved) > 5e-3) | fitted | (_margins(loss, batch, coef)[0] > 16))
+
+
+def _is_positive(loss: Loss, direction: Floats, extent: _Extent, batch: Batch) -> Mask:
+    return _margins(loss, batch, direction)[0] > ROUNDING * extent.largest
+
+
+def _subspace(problem: Problem, free: Freedom) -> tuple[Mask, Floats]:
+    """The directions that keep all other margins at zero, each a unit step in one frozen place."""
+    grams = problem.source.sum(partial(_fixed_grams, problem.basis, problem.loss, free))
+    gram = assemble(grams, problem.shape[0])
+    places, vectors = linalg.null_vectors(gram, *linalg.independent(gram))
+    frozen = np.zeros(len(gram), bool)
+    frozen[places] = True
+    return frozen.reshape(problem.shape), vectors
+
+
+def _fixed_grams(basis: Basis, loss: Loss, free: Freedom, batch: Batch) -> Floats:
+    first, second = np.tril_indices(loss.scores)
+
+    def weights(piece: Batch) -> Floats:
+        signs, fixed = loss.escapes(piece.y)[0], ~free(piece) & (piece.weights() > 0)
+        return np.einsum("cki,cli->kli", signs * fixed[:, None], signs)[first, second]
+
+    pieces = batch.design.pieces(loss.scores**2)
+    return weighted_grams(basis, batch, np.hstack([weights(batch.take(rows)) for rows in pieces]))
+
+
+def _extent(problem: Problem, direction: Floats) -> _Extent:
+    width = problem.shape[0] ** 2 + 16
+    largest = problem.source.sum_pieces(
+        partial(_measure, problem.loss, direction, 0), width
+    ).largest
+    zero = ROUNDING * largest
+    return problem.source.sum_pieces(partial(_measure, problem.loss, direction, zero), width)
+
+
+def _measure(loss: Loss, direction: Floats, zero: float, batch: Batch) -> _Extent:
+    margins, pinned = _margins(loss, batch, direction)
+    margins[:, pinned] = -np.abs(margins[:, pinned])
+    positive = margins > zero
+    least = margins.min(where=positive, initial=np.inf)
+    rows = int(positive.any(axis=0).sum())
+    return _Extent(
+        margins.max(initial=0), -margins.min(initial=0), least, rows, int(positive.sum())
+    )
+
+
+def _constraints(problem: Problem, free: Freedom, vectors: Floats) -> Constraints:
+    """The margins in question, as functions of the shares of the subspace's vectors."""
+    basis, loss = problem.basis, problem.loss
+    batch = concatenate(problem.source.batches.scan(partial(_rows_in_question, free)))
+    which, row = np.nonzero(free(batch))
+    signs = loss.escapes(batch.y)[0][which, :, row]
+
+    def margins(shares: Floats) -> Floats:
+        direction = basis.to_user((shares @ vectors).reshape(problem.shape))
+        return np.einsum("mk,km->m", signs, batch.design.matvec(direction)[:, row])
+
+    def rows(chosen: Integers) -> Floats:
+        Z = basis.explicit(batch.design.take(row[chosen]))
+        return (signs[chosen, :, None] * Z[:, None]).reshape(len(chosen), -1) @ vectors.T
+
+    def total(chosen: Mask) -> Floats:
+        by_row = [np.bincount(row[chosen], line, batch.rows) for line in signs[chosen].T]
+        return vectors @ basis.gradient_from_user(batch.design.rmatvec(np.array(by_row))).ravel()
+
+    return Constraints(len(vectors), margins, rows, total)
+
+
+def _rows_in_question(free: Freedom, batch: Batch) -> Batch:
+    return batch.take(np.flatnonzero(free(batch).any(axis=0)))
+
+
+def _push(problem: Problem, coef: Floats, direction: Floats, extent: _Extent) -> Floats:
+    """Far enough along the direction that going further would not lower the loss."""
+    coef = coef + 40 / extent.least * direction
+    value = problem.evaluate(coef).value
+    for length in (1e4, 1e8, 1e12):  # Means that fall as a power of the score need these.
+        further = problem.evaluate(coef + length / extent.least * direction)
+        if not further.value < value - 1e-9 * max(value, 1):
+            break
+        coef, value = further.coef, further.value
+    return coef
+
+
+def _signs(problem: Problem, vectors: Floats, direction: Floats) -> Integers:
+    """An estimate is infinite if the rows that are not separated leave it undetermined."""
+    basis, vectors = problem.basis, vectors.reshape(-1, *problem.shape)
+    if basis.rotation is not None:
+        basis, vectors = replace(basis, rotation=None), vectors @ basis.rotation.T
+    moments = problem.but(basis=basis).sweep(SQUARED, np.zeros((1, basis.size)), Curvature.DIAGONAL)
+    lengths = np.sqrt(moments.curvature[0, 1])
+    largest = (np.abs(vectors) * lengths).max(axis=(1, 2), keepdims=True)
+    undetermined = tidy_to_user(basis, vectors, lengths, largest).any(axis=0)
+    return np.where(direction < 0, -1, 1) * undetermined

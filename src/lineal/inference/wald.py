@@ -1,0 +1,44 @@
+"""Tail areas and quantiles: Student's t where the dispersion was estimated, else the normal."""
+
+import math
+
+import numpy as np
+
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError
+
+
+def p_values(statistic: Floats, df: float) -> Floats:
+    """Two-sided. `df` is infinite for the normal distribution."""
+    if math.isinf(df):
+        return np.vectorize(math.erfc, otypes=[float])(np.abs(statistic) / math.sqrt(2))
+    from scipy.special import stdtr
+
+    return 2 * stdtr(df, -np.abs(statistic))
+
+
+def critical_value(level: float, df: float) -> float:
+    """The number of standard errors on each side of an interval at this level."""
+    if not 0 < level < 1:
+        raise LinealError(f"level must lie between 0 and 1, such as 0.95, and is {level}.")
+    if math.isinf(df):
+        from statistics import NormalDist
+
+        return -NormalDist().inv_cdf((1 - level) / 2)
+    from scipy.special import stdtrit
+
+    return float(-stdtrit(df, (1 - level) / 2))
+
+
+def deviance_test(
+    change: float, df: float, dispersion: float, df_resid: float
+) -> tuple[float, float]:
+    """The statistic and p-value of a rise in deviance: chi-squared, or F if `df_resid` is finite."""
+    from scipy.special import chdtrc, fdtrc
+
+    if df <= 0 or not dispersion > 0:
+        return math.nan, math.nan
+    change = max(change, 0.0) / dispersion
+    if math.isinf(df_resid):
+        return change, float(chdtrc(df, change))
+    return change / df, float(fdtrc(df, df_resid, change / df))

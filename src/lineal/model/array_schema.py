@@ -1,0 +1,176 @@
+"""The schema of a fit on a matrix: columns by position, and by name if they had names."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lineal.design.matrix import Design
+from lineal.formula import Labels, Numbers, Table
+from lineal.model.losses import family_of
+from lineal.model.options import Options
+from lineal.model.response import Response
+from lineal.model.rows import numbers_of, require, require_in_range
+from lineal.model.schema import Known, Labelled, NewRows, Schema
+from lineal.model.table_schema import read_options
+from lineal.objective.batch import Batch
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError, quoted
+from lineal.sources.chunks import Held
+from lineal.sources.source import Source
+from lineal.sources.tables import DataTable, open_table
+
+
+class Positions(Table):
+    """Stands for a matrix in messages, which count its rows from 0 as its user does."""
+
+    names, rows = (), 0
+
+    def column(self, name: str) -> Numbers:
+        raise LinealError(f"A matrix has no column {quoted(name)}.")
+
+    def locate(self, row: int) -> str:
+        return f"row {row} (counting from 0)"
+
+
+POSITIONS = Positions()
+
+
+def is_matrix(data: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return isinstance(data, np.ndarray) or bool(sparse and sparse.issparse(data))
+
+
+@dataclass
+class ArraySchema(Schema):
+    """Without `names`, the columns are x1, x2 and so on."""
+
+    width: int
+    names: Sequence[str] | None
+    intercept: bool
+    response: Response
+    options: Options
+    formula = None
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [f"x{j + 1}" for j in range(self.width)] if self.names is None else list(self.names)
+
+    @cached_property
+    def terms(self) -> list[str]:  # type: ignore[override]
+        return ["Intercept"] * self.intercept + self.inputs
+
+    def batch(
+        self, X: Any, y: Floats, weight: Any = None, offset: Any = None, cluster: Any = None
+    ) -> Batch:
+        """Checked rows, for y that is already a number or the number of a class.
+
+        X is not searched for NaN here: the first pass of a fit meets it for nothing.
+        """
+        rows, name = X.shape[0], self.response.name
+        y, weight, offset = (
+            _vector(v, n, rows)
+            for v, n in [(y, name), (weight, "sample_weight"), (offset, "offset")]
+        )
+        if not self.response.classes:
+            require_in_range(family_of(self.options, self.response), y, POSITIONS, name)
+        if weight is not None:
+            require(weight >= 0, weight, POSITIONS, "sample_weight", "weights of zero or more")
+            if not weight.any():
+                raise LinealError("Sample weights must contain at least one non-zero number.")
+        return Batch(self._design(X), y, weight, offset, cluster)
+
+    def open(self, data: Any, **reading: Any) -> DataTable:
+        return open_table(data, read_options(reading), dict.fromkeys(self.inputs, "number"))
+
+    def new_rows(self, data: Any, unseen: str = "null", **reading: Any) -> NewRows:
+        X = self._matrix(
+            data if is_matrix(data) or isinstance(data, list) else self.open(data, **reading)
+        )
+        design = self._design(X)
+        with np.errstate(all="ignore"):
+            finite = np.isfinite(design.matvec(np.zeros((1, design.columns)) + 1e-300)[0])
+        return NewRows(
+            design, unscored={} if finite.all() else {"a value that is not finite": ~finite}
+        )
+
+    @contextmanager
+    def labelled(self, data: Any, **reading: Any) -> Iterator[Labelled]:
+        """`data` is (X, y), (X, y, weights), or a table with the response as a column."""
+        if isinstance(data, tuple):
+            X, given, *weight = data
+            given = np.asarray(given)
+            column = Numbers(given.astype(float)) if given.dtype.kind in "biuf" else _labels(given)
+        else:
+            X, weight = self.open(data, **reading), []
+            column = X.column(self.response.name)
+        X = self._matrix(X if is_matrix(X) or isinstance(X, list) else self.open(X))
+        self.require_finite(X)
+        batch = self.batch(X, self.response.encode(column, POSITIONS), *weight)
+        chunks = Held(Known(batch, None, None, batch.rows))
+        yield Labelled(chunks, Source.of(batch, len(self.response.classes)))
+
+    def require_finite(self, X: Any) -> None:
+        """Name the first cell that is NaN or infinite, if there is one."""
+        design = self._design(X)
+        for rows in design.pieces():
+            piece = design.take(rows)
+            if np.isfinite(piece.dense if piece.scattered is None else piece.scattered.data).all():
+                continue
+            cells = piece.tocsr().tocoo()
+            first = int(np.isfinite(cells.data).argmin())
+            what = "NaN" if np.isnan(cells.data[first]) else "infinity"
+            raise LinealError(
+                f"Column {quoted(self.terms[cells.col[first]])} of X contains {what} in "
+                f"{POSITIONS.locate(rows.start + int(cells.row[first]))}. Fill or remove such "
+                "rows, or use lineal.fit, which drops and counts gaps."
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": "matrix",
+            "width": self.width,
+            "names": self.names,
+            "intercept": self.intercept,
+        }
+
+    def _design(self, X: Any) -> Design:
+        if X.ndim != 2 or X.shape[1] != self.width:
+            raise LinealError(
+                f"The model takes rows of {self.width:,} numbers, not the shape {X.shape}."
+            )
+        return Design.from_array(X, self.intercept)
+
+    def _matrix(self, data: Any) -> Any:
+        if not isinstance(data, Table):
+            return np.array(data, float) if isinstance(data, list) else data
+        sparse = getattr(data, "sparse", None)
+        if sparse is not None and list(data.names[1 : self.width + 1]) == self.inputs:
+            return sparse[
+                :, : self.width
+            ]  # Later features were zero in training, so weigh nothing.
+        return np.array([numbers_of(data, name, "its values") for name in self.inputs]).T
+
+
+def _labels(values: np.ndarray) -> Labels:
+    levels, codes = np.unique(values.astype(str), return_inverse=True)
+    return Labels(codes, tuple(levels.tolist()))
+
+
+def _vector(values: Any, name: str, rows: int) -> Any:
+    if values is None:
+        return None
+    try:
+        values = np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise LinealError(f"{name} must be numbers: {error}") from error
+    values = np.full(rows, values) if values.ndim == 0 else values
+    if values.shape != (rows,):
+        raise LinealError(f"{name} has the shape {values.shape}, and X has {rows:,} rows.")
+    if not np.isfinite(values.sum()):
+        require(np.isfinite(values), values, POSITIONS, name, "finite numbers, not NaN or infinity")
+    return values

@@ -1,0 +1,1 @@
+"""The learners. Each module has `learn(task) -> Estimate`."""

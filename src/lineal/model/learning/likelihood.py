@@ -1,0 +1,252 @@
+"""Maximum likelihood: least squares, logistic and softmax regression, and every other family."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.inference import covariance
+from lineal.model.learning.statistics import describe_aliases, statistics
+from lineal.model.losses import likelihood_of
+from lineal.model.task import Estimate, Note, Task
+from lineal.objective.families import SQUARED, Binomial, Family, NegativeBinomial, Poisson
+from lineal.objective.loss import Curvature, Loss
+from lineal.runtime.arrays import Floats, Integers
+from lineal.runtime.errors import ConvergenceWarning, LinealError, quoted
+from lineal.solvers import smooth
+from lineal.solvers.least_squares import least_squares
+from lineal.solvers.metrics import Factored
+from lineal.solvers.newton import Goal, Optimum, newton
+from lineal.solvers.problem import Point, Problem
+from lineal.solvers.rank import Rank
+from lineal.solvers.start import first_guess, null_model
+from lineal.solvers.trace import Trace
+from lineal.sources.source import Source
+
+
+class Maximum(NamedTuple):
+    """The optimum of a likelihood. `root` is R with RᵀR = the information, if that was asked for."""
+
+    problem: Problem
+    rank: Rank
+    coef: Floats  # In the user's units.
+    deviance: float
+    null_deviance: float
+    root: Floats | None
+    status: str = "converged"
+    steps: int = 1
+    optimality: float = 0.0
+    infinite: Integers | None = None
+    stats: dict[str, float] | None = None
+    notes: tuple[Note, ...] = ()
+
+
+def learn(task: Task) -> Estimate:
+    options, loss, trace = (
+        task.options,
+        likelihood_of(task.options, task.response),
+        task.new_trace(),
+    )
+    _require_possible(task, loss)
+    if options.solver == "newton" or trace is not None or options.start is not None:
+        route = Route(options.inference, options.firth, True, task.start(loss.scores), trace)
+    else:
+        route = Route(options.inference, options.firth)
+    found = maximise(task.source, loss, route)
+    kept = found.rank.basis.kept
+    stats = statistics(
+        task, found.problem.loss, found.coef, found.deviance, found.null_deviance, len(kept)
+    )
+    estimate = Estimate(found.coef, found.status, found.steps, found.optimality, stats, trace=trace)
+    estimate.stats |= found.stats or {}
+    if found.rank.aliases:
+        estimate.aliased = tuple(alias.column for alias in found.rank.aliases)
+        estimate.notes.append(describe_aliases(found.rank.aliases, task))
+    estimate.notes += found.notes
+    if found.infinite is not None:
+        estimate.infinite, estimate.details["infinite_order"] = found.infinite, _by_size(found)
+    if found.root is not None:
+        estimate.factor = _covariance(task, found, found.root, stats)
+    return estimate
+
+
+class Route(NamedTuple):
+    """`plain` is textbook IRLS: every Hessian exact, from `start` (in the user's units) if given."""
+
+    information: bool = False
+    firth: bool = False
+    plain: bool = False
+    start: Floats | None = None
+    trace: Trace | None = None
+
+
+def maximise(source: Source, loss: Loss, route: Route) -> Maximum:
+    """A negative binomial whose theta is 0 has it estimated."""
+    if loss == SQUARED and not route.plain:
+        problem = Problem.of(source, loss)
+        coef, rank, residual, total = least_squares(problem)
+        root = rank.root if route.information else None
+        return Maximum(problem.but(basis=rank.basis), rank, coef, residual, total, root)
+    if isinstance(loss, NegativeBinomial) and not loss.parameter:
+        return _with_theta(source, loss, route)
+    edged = isinstance(loss, Family) and loss.has_edge
+    prepared = smooth.prepare(
+        Problem.of(source, loss),
+        null_model(source, loss),
+        not (route.plain or route.firth or edged),
+    )
+    problem, goal = prepared.problem, smooth.goal_for(prepared, route.information)
+    assert prepared.rank is not None
+    if route.firth:
+        return _by_firth(prepared, goal, route)
+    notes: tuple[Note, ...] = ()
+    if edged and route.start is None:
+        from lineal.solvers.boundary import inside_domain
+
+        optimum, on_edge = inside_domain(prepared, goal, route.trace)
+        if on_edge:
+            notes, route = (Note(_ON_EDGE, ConvergenceWarning),), route._replace(information=False)
+    elif route.plain:
+        optimum = newton(problem, _first_point(prepared, route.start), goal, trace=route.trace)
+    else:
+        optimum = smooth.minimise(prepared, goal)
+    return _finished(prepared, optimum, goal, route)._replace(notes=notes)
+
+
+_ON_EDGE = (
+    "The likelihood is highest where some rows' means are at the edge of their range, 0 or 1. The "
+    "estimates are that maximum, but the usual standard errors do not hold there and are left out. "
+    "The family's default link has no such edge."
+)
+
+
+def _first_point(prepared: smooth.Prepared, start: Floats | None) -> Point:
+    problem = prepared.problem
+    coef = first_guess(problem, prepared.null) if start is None else problem.basis.from_user(start)
+    point = problem.evaluate(coef, Curvature.OBSERVED)
+    if start is not None and not point.finite:
+        raise LinealError("At this start, some row's mean is outside the range of the family.")
+    return point
+
+
+def _finished(prepared: smooth.Prepared, optimum: Optimum, goal: Goal, route: Route) -> Maximum:
+    problem, null, rank, _ = prepared
+    assert rank is not None
+    separation = None
+    if optimum.ending == "drifting":
+        from lineal.inference.separation import resolve_drift
+
+        problem, optimum, separation = resolve_drift(problem, optimum, goal)
+    status = (
+        "limit" if optimum.ending != "converged" else "separated" if separation else "converged"
+    )
+    return Maximum(
+        problem,
+        rank,
+        problem.basis.to_user(optimum.coef),
+        2 * optimum.loss,
+        2 * null.loss,
+        _information(problem, optimum) if route.information else None,
+        status,
+        optimum.steps,
+        math.sqrt(max(optimum.error, 0)),
+        separation.infinite if separation else None,
+        {"separated_rows": separation.rows} if separation else None,
+    )
+
+
+def _information(problem: Problem, optimum: Optimum) -> Floats:
+    """Standard errors use the expected information, which is the Hessian for a canonical link."""
+    loss, metric = problem.loss, optimum.metric
+    if isinstance(metric, Factored) and optimum.ending == "converged" and loss.canonical:
+        return metric.root
+    return Factored.at(problem, problem.evaluate(optimum.coef, Curvature.EXPECTED)).root
+
+
+def _by_firth(prepared: smooth.Prepared, goal: Goal, route: Route) -> Maximum:
+    from lineal.solvers.firth import FirthProblem, firth
+
+    plain = prepared.problem
+    if not isinstance(plain.loss, Binomial) or plain.loss.has_edge:
+        raise LinealError("firth needs two classes, and the logit, probit or cloglog link.")
+    problem = FirthProblem(plain.source, plain.loss, plain.basis)
+    optimum = firth(problem, _first_point(prepared, route.start).coef, goal, route.trace)
+    point = problem.evaluate(optimum.coef)
+    root = Factored.at(problem, point).root
+    to_user = np.abs(
+        np.diagonal(plain.basis.to_user(np.eye(plain.basis.size))[:, plain.basis.kept])
+    )
+    bonus = float(np.log(root.diagonal() / to_user).sum())
+    optimum = optimum._replace(loss=point.sums.value, metric=Factored(root))
+    return _finished(prepared._replace(problem=problem), optimum, goal, route)._replace(
+        stats={"firth_penalty": bonus}
+    )
+
+
+def _with_theta(source: Source, family: NegativeBinomial, route: Route) -> Maximum:
+    from lineal.solvers.theta import estimate_theta, moment_theta
+
+    poisson = maximise(source, Poisson(family.link), route._replace(information=False))
+    coef = poisson.problem.basis.from_user(poisson.coef)
+    theta = moment_theta(poisson.problem, family, coef)
+    if math.isinf(theta):
+        note = Note(
+            "The counts vary no more than Poisson counts: theta is infinite, and this is the Poisson fit."
+        )
+        found = maximise(source, Poisson(family.link), route) if route.information else poisson
+        return found._replace(
+            stats=(found.stats or {}) | {"theta": theta}, notes=(*found.notes, note)
+        )
+
+    def refit(problem: Problem, start: Floats, tolerance: float) -> Floats:
+        return newton(problem, start, Goal(tolerance), smooth.exact_schedule(problem)).coef
+
+    problem = poisson.problem.but(loss=replace(family, parameter=theta))
+    problem, coef, error, settled = estimate_theta(problem, refit(problem, coef, 1e-2), refit)
+    prepared = smooth.Prepared(problem, null_model(source, problem.loss), poisson.rank)
+    goal = smooth.goal_for(prepared, route.information)
+    found = _finished(prepared, smooth.minimise(prepared, goal, coef, route.trace), goal, route)
+    return found._replace(
+        status=poisson.status if settled and found.status == "converged" else "limit",
+        infinite=poisson.infinite,
+        stats=(poisson.stats or {}) | {"theta": problem.loss.parameter, "theta_se": error},
+    )
+
+
+def _require_possible(task: Task, loss: Loss) -> None:
+    totals = task.source.totals
+    if loss.can_escape and not task.response.classes and loss != SQUARED:
+        for edge in (0, 1)[: 1 + isinstance(loss, Binomial)]:
+            if totals.response == edge * totals.weight:
+                raise LinealError(
+                    f"The response {quoted(task.response.name)} is {edge} in every row, so no "
+                    "finite estimate exists."
+                )
+    if loss.scores > 1 and task.options.covariance in ("HC2", "HC3"):
+        raise LinealError(
+            "Softmax has no single leverage per row. Use cov='HC0', 'HC1' or 'cluster'."
+        )
+
+
+def _by_size(found: Maximum) -> list[int]:
+    """The terms with an infinite estimate, those that move the scores most coming first."""
+    assert found.infinite is not None
+    basis, size = found.problem.basis, np.zeros(found.coef.shape[1])
+    size[basis.kept] = np.abs(found.coef[:, basis.kept] * basis.scale).max(axis=0)
+    terms = np.flatnonzero(found.infinite.any(axis=0))
+    return (terms[np.argsort(-size[terms], kind="stable")] if len(terms) > 20 else terms).tolist()
+
+
+def _covariance(task: Task, found: Maximum, root: Floats, stats: dict[str, float]) -> Floats:
+    problem, kind = found.problem, task.options.covariance
+    factor = covariance.inverse_root(problem, root)
+    if kind == "classical":
+        factor = factor * math.sqrt(stats.get("dispersion", 1.0))
+    else:
+        sandwich = covariance.Sandwich(
+            kind, task.options.frequency, task.nobs, len(root), task.clusters
+        )
+        factor = covariance.robust(problem, found.coef, factor, sandwich)
+        stats |= {"clusters": task.clusters} if kind == "cluster" else {}
+    return covariance.to_user(problem.basis, factor)

@@ -1,0 +1,90 @@
+"""Scored rows as a table: the input unchanged, the prediction, and what was wrong with a row."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from lineal.model import scoring
+from lineal.runtime.arrays import Mask
+from lineal.runtime.errors import quoted
+from lineal.sources.tables import DataTable, expand_paths, write_tables
+
+if TYPE_CHECKING:
+    from lineal.model.result import Fit
+
+
+def scored_table(
+    fit: "Fit", data: Any, scale: str, unseen: str, reading: Mapping[str, Any]
+) -> pl.DataFrame:
+    return pl.concat(list(scored_chunks(fit, [fit.schema.open(data, **reading)], scale, unseen)))
+
+
+def write_scored(
+    fit: "Fit",
+    data: str,
+    output: Path | None,
+    protected: Path,
+    scale: str,
+    unseen: str,
+    **options: Any,
+) -> None:
+    """Score a file into another, or to standard output. `protected` may not be overwritten."""
+    frames = scored_chunks(fit, [fit.schema.open(data, **options)], scale, unseen)
+    write_tables(frames, output, [protected, *expand_paths(data)])
+
+
+def scored_chunks(
+    fit: "Fit", tables: Iterable[DataTable], scale: str, unseen: str
+) -> Iterator[pl.DataFrame]:
+    """A frame for each table, and at the end one warning about all the rows left unscored."""
+    causes, lost, total = Counter[str](), 0, 0
+    for table in tables:
+        rows = fit.schema.new_rows(table, unseen)
+        eta = rows.scores(fit.estimate.coef)
+        added = {"prediction": _prediction(fit, eta, scale)}
+        if fit.classes and scoring.has_probabilities(fit):
+            lines = zip(fit.classes, scoring.class_probabilities(fit, eta), strict=True)
+            added |= {f"probability_{label}": pl.Series(p, nan_to_null=True) for label, p in lines}
+        elif fit.classes:
+            distance = scoring.distances(fit, eta)
+            own = distance if distance.ndim == 1 else distance.max(axis=1)
+            added["distance"] = pl.Series(own, nan_to_null=True)
+        problems = {f"not scored: {cause}": mask for cause, mask in rows.unscored.items()}
+        problems |= {
+            f"{quoted(name)} is outside the training range": mask
+            for name, mask in rows.outside.items()
+        }
+        added["note"] = _notes(problems, table.rows)
+        frame = table.carried()
+        yield frame.with_columns(
+            series.alias(_unused(name, frame.columns)) for name, series in added.items()
+        )
+        causes.update({cause: int(mask.sum()) for cause, mask in rows.unscored.items()})
+        lost, total = lost + int(np.isnan(eta[0]).sum()), total + table.rows
+    if causes:
+        scoring.warn_unscored(lost, total, causes)
+
+
+def _prediction(fit: "Fit", eta: np.ndarray, scale: str) -> pl.Series:
+    if not scoring.predicts_classes(fit) or scale != "model":
+        return pl.Series(scoring.predictions(fit, eta, scale), nan_to_null=True)
+    labels = pl.Series(fit.classes, strict=False).gather(scoring.class_numbers(fit, eta))
+    return labels.scatter(np.flatnonzero(np.isnan(eta[0])), None)
+
+
+def _notes(problems: Mapping[str, Mask], rows: int) -> pl.Series:
+    notes = pl.repeat(None, rows, dtype=pl.String, eager=True)
+    for text, mask in problems.items():
+        at = np.flatnonzero(mask)
+        notes = notes.scatter(at, (notes.gather(at) + f"; {text}").fill_null(text))
+    return notes
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name = f"lineal_{name}"
+    return name

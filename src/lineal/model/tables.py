@@ -1,0 +1,143 @@
+"""`lineal.fit`: from a formula and a table to a Fit."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lineal.formula import Formula, learn_encoding, parse_formula
+from lineal.model.array_schema import ArraySchema
+from lineal.model.discovery import Discovery
+from lineal.model.learners import run
+from lineal.model.losses import family_of
+from lineal.model.options import LIKELIHOODS, READING, Options
+from lineal.model.response import Response, see, settle
+from lineal.model.result import Fit
+from lineal.model.rows import (
+    Usable,
+)
+from lineal.model.table_schema import TableSchema, read_options
+from lineal.model.task import Note, Task
+from lineal.objective.batch import Batch
+from lineal.objective.families import SQUARED
+from lineal.objective.families.base import weighted_sum
+from lineal.runtime import threads
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError, quoted
+from lineal.sources.opening import Data, HeldData, open_data
+from lineal.sources.source import Source
+
+_WIDEST_DENSE = 200  # A libsvm file with more features than this stays sparse.
+
+
+def fit(formula: str, data: Any, model: str = "auto", **options: Any) -> Fit:
+    """Fit a model, such as `fit("default ~ log(income) + region", "loans.csv")`.
+
+    `data` is a path or glob, a pandas, polars or pyarrow table, a dict of columns, or a Dask data
+    frame. `model` is "auto", "linear", "logistic", "glm", "perceptron", "tanh", "fisher", "svm" or
+    "nonlinear". The options are listed in docs/options.md, and by `lineal fit --help`.
+    """
+    checked = Options.checked(options | {"model": model})
+    if not isinstance(formula, str):
+        raise LinealError(f"The formula comes first, as text, and not a {type(formula).__name__}.")
+    if checked.model != "auto":
+        checked.require_usable()
+    reading = read_options({name: getattr(checked, name) for name in READING})
+    with (
+        threads.limited(checked.threads),
+        open_data(data, reading, memory=checked.memory, scheduler=checked.scheduler) as opened,
+    ):
+        if checked.model == "nonlinear":
+            from lineal.model.nonlinear import fit_nonlinear
+
+            return fit_nonlinear(formula, opened, checked)
+        if _is_wide_libsvm(formula, opened):
+            return _fit_libsvm(opened.table, checked)  # type: ignore[attr-defined]
+        return _fit_formula(
+            parse_formula(formula, opened.names, _reserved(checked)), opened, checked
+        )
+
+
+def _fit_formula(formula: Formula, opened: Data, options: Options) -> Fit:
+    discovery = Discovery(formula, opened, options)
+    encoding = learn_encoding(formula, discovery.scan, options.missing == "indicate")
+    if not encoding.terms:
+        raise LinealError("The formula has no terms and no intercept, so there is nothing to fit.")
+    outcome, seen = formula.response, [part.response for part in discovery.parts if part.response]
+    name = outcome.name or outcome.text
+    response, options = settle(name, seen, options, as_written=outcome.node.function == "C")
+    _require_usable(options, response, formula)
+    schema = TableSchema(
+        formula.text,
+        outcome,
+        formula.offset,
+        encoding,
+        response,
+        options,
+        discovery.types,
+        discovery.hints,
+    )
+    groups = discovery.groups()
+    batches = discovery.chunks.derive(partial(_batch, schema, groups), keep=True)
+    source = Source(batches, discovery.rows, len(response.classes))
+    task = Task(source, encoding.terms, response, options, len(groups))
+    result = run(task, schema, discovery.notes + list(map(Note, encoding.notes)))
+    if result.family == SQUARED and (inverse := outcome.inverse) and _is_exponential(inverse):
+        residuals = partial(
+            _back_transformed_residuals, inverse, result.estimate.coef, options.frequency
+        )
+        result.estimate.stats["smearing"] = source.sum_pieces(residuals) / task.nobs
+    return discovery.record(result)
+
+
+def _is_exponential(function: Callable[[Floats], Floats]) -> bool:
+    zero, one, two = function(np.arange(3.0))
+    return bool(zero == 1 != one and math.isclose(one * one, two))
+
+
+def _back_transformed_residuals(
+    inverse: Callable[[Floats], Floats], coef: Floats, frequency: bool, batch: Batch
+) -> float:
+    return weighted_sum(
+        inverse(batch.y - batch.scores(coef)[0]), batch.weight if frequency else None
+    )
+
+
+def _batch(schema: TableSchema, groups: dict[str, int], usable: Usable) -> Batch:
+    return schema.batch(usable.table, groups)
+
+
+def _require_usable(options: Options, response: Response, formula: Formula) -> None:
+    options.require_usable()
+    family = family_of(options, response)
+    if (formula.offset or options.offset) and (family is None or options.model not in LIKELIHOODS):
+        raise LinealError("An offset needs a linear, two-class logistic or glm model.")
+    if options.exposure and family and family.link.name not in ("log", "cloglog"):
+        raise LinealError("exposure multiplies the mean, so it needs the log link. Use offset.")
+
+
+def _reserved(options: Options) -> Sequence[str]:
+    names = options.weights, options.offset, options.exposure, options.cluster, options.groups
+    return [name for name in names if name]
+
+
+def _is_wide_libsvm(formula: str, opened: Data) -> bool:
+    is_sparse = isinstance(opened, HeldData) and opened.table.sparse is not None
+    return is_sparse and len(opened.names) > _WIDEST_DENSE and "".join(formula.split()) == "y~."
+
+
+def _fit_libsvm(table: Any, options: Options) -> Fit:
+    for name in _reserved(options):
+        raise LinealError(
+            f"A sparse libsvm file has features only, so {quoted(name)} has no other role."
+        )
+    response, options = settle("y", [see(table.column("y"), options)], options, as_written=False)
+    options.require_usable()
+    names = table.names[1:]
+    schema = ArraySchema(len(names), None if names[0] == "x1" else names, True, response, options)
+    batch = schema.batch(table.sparse, response.encode(table.column("y"), table))
+    return run(
+        Task(Source.of(batch, len(response.classes)), schema.terms, response, options), schema
+    )

@@ -1,0 +1,104 @@
+"""Least squares: one Newton step, which is the normal equation ZᵀWZ coef = ZᵀW (y − offset).
+
+Ill-conditioned columns are first made orthogonal by QR. The answer is then refined with residuals
+of the user's own columns in doubled precision, which removes the rounding of every earlier step.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.objective.batch import Batch
+from lineal.objective.loss import Curvature
+from lineal.runtime.arrays import Floats
+from lineal.solvers import compensated, linalg
+from lineal.solvers.problem import Problem
+from lineal.solvers.rank import Rank, find_rank, require_room
+
+_TINY_CELLS = 4000  # Doubled precision costs next to nothing on inputs this small.
+
+
+class LeastSquares(NamedTuple):
+    """`coef` is in the user's units. The sums of squares are of residuals, and about the mean."""
+
+    coef: Floats
+    rank: Rank
+    residual: float
+    total: float
+
+
+def least_squares(problem: Problem) -> LeastSquares:
+    source, design = problem.source, problem.source.example.design
+    start, totals = np.zeros(problem.shape), source.totals
+    start[0, 0] = (totals.response - totals.offset) / totals.weight if design.intercept else 0.0
+    wide = source.rows <= problem.basis.size
+    require_room(min(source.rows, problem.basis.size))
+    first = problem.evaluate(start, Curvature.NONE if wide else Curvature.EXPECTED)
+    rank = find_rank(problem, None if wide else first.sums.curvature[0])
+
+    point = first
+    if rank.basis is not problem.basis:
+        start = rank.basis.from_user(problem.basis.to_user(start))
+        problem = problem.but(basis=rank.basis)
+        point = problem.evaluate(start)
+    coef, residual = _step(rank, point.coef, point.value, point.gradient)
+    # The normal equation loses the digits of its condition, and a close fit those of its residual.
+    if problem.small or rank.condition > 1e4 or residual < 2e-4 * first.value:
+        point = problem.evaluate(coef)
+        coef, residual = _step(rank, coef, point.value, point.gradient)
+
+    coef = rank.basis.to_user(coef)
+    if rank.basis.rotation is not None or source.rows * rank.basis.size <= _TINY_CELLS:
+        coef, residual = _refine(problem, rank, coef)
+    return LeastSquares(coef, rank, max(residual, 0.0), 2 * first.value)
+
+
+def _step(rank: Rank, coef: Floats, value: float, gradient: Floats) -> tuple[Floats, float]:
+    """The coefficients after a Newton step, and the residual sum of squares there."""
+    step = linalg.solve(rank.root, gradient[0])
+    return coef - step, 2 * value - float(gradient[0] @ step)
+
+
+def _refine(problem: Problem, rank: Rank, coef: Floats) -> tuple[Floats, float]:
+    basis = rank.basis
+    for _ in range(6):
+        sums = problem.source.sum_pieces(partial(_exact_sums, basis, coef[0]), 8 * basis.size)
+        gradient = sums.gradient() if basis.rotation is None else sums.gradient() @ basis.rotation
+        step, residual = _step(rank, np.zeros(problem.shape), sums.squares / 2, gradient[None])
+        change = basis.to_user(step)
+        coef = coef + change
+        # Each round multiplies the error by about the rounding unit times the condition of Z.
+        if (np.abs(change) * np.sqrt(rank.condition) <= 0.01 * np.abs(coef)).all():
+            break
+    return coef, residual
+
+
+class _ExactSums(NamedTuple):
+    """The weighted residuals' sum of squares, and their products with Z in two parts."""
+
+    squares: float
+    high: Floats
+    low: Floats
+
+    def __add__(self, other: "_ExactSums") -> "_ExactSums":  # type: ignore[override]
+        high, lost = compensated.add(self.high, other.high)
+        return _ExactSums(self.squares + other.squares, high, self.low + other.low + lost)
+
+    def gradient(self) -> Floats:
+        return self.high + self.low
+
+
+def _exact_sums(basis: Basis, coef: Floats, batch: Batch) -> _ExactSums:
+    X = basis.select(batch.design).toarray()
+    high, low = compensated.total(*compensated.multiply(X, coef[basis.kept]), axis=1)
+    for term in [-batch.y] if batch.offset is None else [-batch.y, batch.offset]:
+        high, lost = compensated.add(high, term)
+        high, low = compensated.add(high, low + lost)
+    weighted, lost = compensated.multiply(high, batch.weights())
+    weighted, weighted_low = weighted[:, None], (lost + low * batch.weights())[:, None]
+    Z, Z_low = (part / basis.scale for part in compensated.add(X, -basis.shift))
+    products, lost = compensated.multiply(Z, weighted)
+    sums = compensated.total(products, lost + Z * weighted_low + Z_low * weighted, axis=0)
+    return _ExactSums(float(weighted[:, 0] @ high), *sums)

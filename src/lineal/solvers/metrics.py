@@ -1,0 +1,150 @@
+"""Stand-ins for the Hessian, from exact to crude. Each turns a gradient into a step."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from lineal.objective.loss import Curvature
+from lineal.runtime.arrays import Floats
+from lineal.solvers import linalg
+from lineal.solvers.problem import Point, Problem
+
+
+class Metric(ABC):
+    """`slack` is how many times too large its curvature may be in any direction."""
+
+    slack = 30.0
+    crude = True  # Its overall scale is worth learning from the steps taken.
+
+    @abstractmethod
+    def solve(self, gradient: Floats) -> Floats:
+        """H⁻¹ gradient"""
+
+    def squared_error(self, step: Floats, decrement: float) -> float:
+        """A bound on any coefficient's squared distance from the optimum, in standard errors."""
+        return decrement * self.slack
+
+
+class Factored(Metric):
+    """A whole Hessian H = RᵀR. It is `singular` if it had to be damped."""
+
+    crude = False
+
+    def __init__(self, root: Floats, singular: bool = False, slack: float = 1.0) -> None:
+        self.root, self.singular, self.slack = root, singular, slack
+
+    @staticmethod
+    def at(problem: Problem, point: Point, slack: float = 1.0) -> "Factored":
+        """From the curvature of a point or, if that is indefinite, from the information there."""
+        root = linalg.cholesky(problem.hessian(point.sums.curvature))
+        if root is not None:
+            return Factored(root, slack=slack)
+        information = problem.hessian(
+            problem.evaluate(point.coef, Curvature.EXPECTED).sums.curvature
+        )
+        if (root := linalg.cholesky(information)) is not None:
+            return Factored(root, slack=slack)
+        return Factored(linalg.damped_cholesky(information), singular=True, slack=slack)
+
+    def solve(self, gradient: Floats) -> Floats:
+        return linalg.solve(self.root, gradient.ravel()).reshape(gradient.shape)
+
+
+class Kronecker(Metric):
+    """between ⊗ RᵀR, which is the exact Hessian wherever all rows have the same scores."""
+
+    def __init__(self, between: Floats, root: Floats) -> None:
+        self.inverse = 1 / between if len(between) == 1 else np.linalg.pinv(between, hermitian=True)
+        self.root = root
+
+    def solve(self, gradient: Floats) -> Floats:
+        return self.inverse @ linalg.solve(self.root, gradient.T).T
+
+
+class _PerClass(Metric):
+    """Curvature that leaves out the coupling between classes.
+
+    The reference class is treated like any other, and its step is then taken from all of them.
+    """
+
+    lines: int
+
+    @abstractmethod
+    def solve_each(self, gradient: Floats) -> Floats: ...
+
+    def solve(self, gradient: Floats) -> Floats:
+        if len(gradient) == self.lines:
+            return self.solve_each(gradient)
+        step = self.solve_each(np.vstack([-gradient.sum(axis=0), gradient]))
+        return step[1:] - step[0]
+
+
+class Blocks(_PerClass):
+    """A Gram matrix for each class."""
+
+    slack = 10.0
+
+    def __init__(self, problem: Problem, coef: Floats) -> None:
+        grams = problem.sweep(problem.loss, coef, Curvature.BLOCKS).curvature
+        if problem.ridge is not None:
+            grams += np.diag(problem.ridge)
+        self.roots, self.lines = [linalg.damped_cholesky(gram) for gram in grams], len(grams)
+
+    def solve_each(self, gradient: Floats) -> Floats:
+        return np.array([linalg.solve(*pair) for pair in zip(self.roots, gradient, strict=True)])
+
+
+class Diagonal(_PerClass):
+    """The diagonal that the Hessian would have if columns were centred on their weighted means."""
+
+    def __init__(self, problem: Problem, coef: Floats) -> None:
+        moments = problem.sweep(problem.loss, coef, Curvature.DIAGONAL).curvature
+        first, diagonal, self.lines = moments[:, 0], moments[:, 1], len(moments)
+        self.means = np.zeros_like(first)
+        if problem.source.example.design.intercept:
+            self.means[:, 1:] = first[:, 1:] / np.maximum(first[:, :1], 1e-300)
+        centred = np.maximum(diagonal - self.means * first, 1e-12 * diagonal)
+        self.diagonal = centred if problem.ridge is None else centred + problem.ridge
+        self.inverse = 1 / np.where(self.diagonal > 0, self.diagonal, np.inf)
+
+    def solve_each(self, gradient: Floats) -> Floats:
+        step = (gradient - self.means * gradient[:, :1]) * self.inverse
+        step[:, 0] -= np.einsum("kj,kj->k", self.means, step)
+        return step
+
+    def squared_error(self, step: Floats, decrement: float) -> float:
+        """The decrement adds up the errors of very many coefficients, so look at the worst one."""
+        worst = float((step * step * self.diagonal[-len(step) :]).max())
+        return max(min(worst, decrement) * self.slack, decrement / 100)
+
+
+class Memory:
+    """The corrections to a metric that recent steps have taught: limited-memory BFGS."""
+
+    LENGTH = 12
+
+    def __init__(self, metric: Metric) -> None:
+        self.metric = metric
+        self._pairs: list[tuple[Floats, Floats, float]] = []
+
+    def learn(self, step: Floats, change: Floats) -> None:
+        """Take in a step and the change of gradient that it caused."""
+        if (curvature := float(np.vdot(step, change))) > 0:
+            self._pairs = [*self._pairs[1 - self.LENGTH :], (step, change, curvature)]
+
+    def solve(self, gradient: Floats) -> Floats:
+        if not self._pairs:
+            return self.metric.solve(gradient)
+        from scipy.linalg.blas import daxpy
+
+        rest, shares = gradient.flatten(), []
+        for step, change, curvature in reversed(self._pairs):
+            shares.append(np.vdot(step, rest) / curvature)
+            daxpy(change.ravel(), rest, a=-shares[-1])
+        result = self.metric.solve(rest.reshape(gradient.shape)).ravel()
+        if self.metric.crude:
+            _, change, curvature = self._pairs[-1]
+            result *= curvature / np.vdot(change, self.metric.solve(change))
+        for (step, change, curvature), share in zip(self._pairs, reversed(shares), strict=True):
+            daxpy(step.ravel(), result, a=share - np.vdot(change, result) / curvature)
+        return result.reshape(gradient.shape)

@@ -1,0 +1,34 @@
+"""The weighted mean and standard deviation of every column, in one pass."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.objective.families import SQUARED
+from lineal.objective.loss import Curvature
+from lineal.runtime.arrays import Floats
+from lineal.solvers.problem import NotFinite, Problem
+from lineal.sources.source import Source
+
+
+class Moments(NamedTuple):
+    """In the user's units. The deviation divides by the total weight, as glmnet does."""
+
+    mean: Floats
+    deviation: Floats
+
+    def units(self) -> Floats:
+        """What standardising divides by. A constant column is left as it is."""
+        return np.where(self.deviation > 0, self.deviation, 1.0)
+
+
+def column_moments(source: Source) -> Moments:
+    problem = Problem.of(source, SQUARED)
+    basis = problem.basis
+    sums = problem.sweep(SQUARED, np.zeros(problem.shape), Curvature.DIAGONAL).curvature[0]
+    if not np.isfinite(sums).all():
+        raise NotFinite
+    mean, squares = sums / source.totals.weight
+    variance = squares - mean * mean
+    deviation = np.sqrt(np.where(variance > 1e-14 * squares, variance, 0.0))
+    return Moments(basis.shift + mean * basis.scale, deviation * basis.scale)

@@ -1,0 +1,185 @@
+"""Newton's method with a line search: coef ← coef − t H⁻¹ gradient.
+
+With the exact Hessian at every step this is IRLS. Where Hessians cost more than gradients, H is a
+cheaper or older metric with BFGS corrections, and a `Schedule` says when to buy a better one.
+Gradients are always exact and over all rows, so the metric decides the speed and never the answer.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lineal.objective.loss import Curvature
+from lineal.runtime import progress
+from lineal.runtime.arrays import Floats
+from lineal.solvers.metrics import Factored, Memory, Metric
+from lineal.solvers.problem import NotFinite, Point, Problem
+from lineal.solvers.schedule import EXACT, Schedule
+from lineal.solvers.trace import Trace
+
+Ending = Literal["converged", "drifting", "blocked", "limit"]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When to stop.
+
+    `tolerance` bounds the squared distance from the optimum in standard errors, before the last
+    step. `reach` bounds how far a step moves any row's score. Given that, steps that stay long
+    while the loss stops falling end the search as "drifting": the optimum may be at infinity.
+    """
+
+    tolerance: float
+    hessian: bool = False  # Whether to end with the exact Hessian.
+    reach: Callable[[Floats], float] | None = None
+    patient: bool = False  # Whether to call it drift only when rounding stops all progress.
+    inside: bool = False  # Whether to end as "blocked" if a step leaves the loss's domain.
+    steps: int = 5000
+
+
+class Optimum(NamedTuple):
+    """`step` is the last one taken, and `metric` the one that gave it."""
+
+    coef: Floats
+    ending: Ending
+    steps: int
+    error: float
+    loss: float
+    step: Floats
+    metric: Metric
+
+
+def newton(
+    problem: Problem,
+    start: Floats | Point,
+    goal: Goal,
+    schedule: Schedule | None = None,
+    metric: Metric | None = None,
+    trace: Trace | None = None,
+) -> Optimum:
+    """Minimise from a start inside the loss's domain. By default, every Hessian is exact."""
+    schedule = schedule or Schedule()
+    fresh = metric is None
+    point = start if isinstance(start, Point) else problem.evaluate(start, _curvature(fresh))
+    if not point.finite:
+        raise NotFinite
+    memory = Memory(metric or Factored.at(problem, point))
+    judge = _Judge(problem, goal, point)
+    for count in range(1, goal.steps + 1):
+        progress.report("Fitting, step", count)
+        step = -memory.solve(point.gradient)
+        decrement = -float(np.vdot(point.gradient, step))
+        ending = judge.verdict(point, step, decrement, memory.metric, fresh)
+        if ending:
+            break
+        rung = (
+            EXACT if judge.wants_exact and schedule.can_be_exact else schedule.next(judge.distance)
+        )
+        moved = _line_search(problem, point, step, decrement, _curvature(rung is EXACT), goal)
+        if moved is None and (fresh or not schedule.can_be_exact):
+            ending = judge.stuck(step)
+            break
+        if moved is None:
+            rung, moved = EXACT, problem.evaluate(point.coef, Curvature.OBSERVED)
+        fresh = rung is EXACT
+        if rung is None:
+            memory.learn(moved.coef - point.coef, moved.gradient - point.gradient)
+        else:
+            memory = Memory(rung.build(moved.coef) if rung.build else Factored.at(problem, moved))
+        point = moved
+        if trace is not None:
+            _record(trace, problem, point.coef, point.value, decrement)
+    coef, loss = point.coef, point.sums.value
+    if ending == "converged":  # The last step is too short to need a look at the rows.
+        coef, loss = coef + step, loss + float(np.vdot(point.sums.gradient, step)) + decrement / 2
+        if trace is not None:
+            _record(trace, problem, coef, point.value - decrement / 2, decrement)
+    return Optimum(coef, ending or "limit", count, judge.error, max(loss, 0), step, memory.metric)
+
+
+def _curvature(exact: bool) -> Curvature:
+    return Curvature.OBSERVED if exact else Curvature.NONE
+
+
+def _record(trace: Trace, problem: Problem, coef: Floats, value: float, decrement: float) -> None:
+    loss = value / problem.source.totals.weight
+    trace.record(problem.basis.to_user(coef), loss=loss, decrement=decrement)
+
+
+def _line_search(
+    problem: Problem, point: Point, step: Floats, decrement: float, curvature: Curvature, goal: Goal
+) -> Point | None:
+    """The first point along the step that is clearly lower, or None."""
+    length = 1.0
+    for _ in range(60):
+        trial = problem.evaluate(point.coef + length * step, curvature)
+        rise, slope = trial.value - point.value, float(np.vdot(trial.gradient, step))
+        if not math.isfinite(rise + slope):
+            if goal.inside:
+                return None
+            length *= 0.5 if math.isnan(rise) else 0.1
+            continue
+        # Near the optimum, rounding hides the fall in value but not the slope.
+        if rise <= -1e-4 * length * decrement or (
+            rise <= 1e-9 * abs(point.value) and abs(slope) <= 0.9 * decrement
+        ):
+            return trial
+        if length * decrement <= 1e-15 * abs(point.value):
+            break
+        length *= min(max(length * decrement / (2 * (rise + length * decrement)), 0.1), 0.5)
+    return None
+
+
+class _Judge:
+    """Watches the decrement gradientᵀ H⁻¹ gradient, which is twice the loss still to be gained."""
+
+    def __init__(self, problem: Problem, goal: Goal, start: Point) -> None:
+        self._goal, self._problem, self._first_value = goal, problem, start.value
+        self.error = self.distance = math.inf
+        self.wants_exact = False
+        self._slow_steps = 0
+
+    def verdict(
+        self, point: Point, step: Floats, decrement: float, metric: Metric, fresh: bool
+    ) -> Ending | None:
+        goal, before = self._goal, self.error
+        self.error = metric.squared_error(step, decrement) / self._dispersion(point)
+        self.distance = self.error / goal.tolerance
+        slow = self.error > 0.2 * before
+        self._slow_steps = self._slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
+        at_rounding = fresh and slow and self.error < 1e-9
+        close = self.distance <= 1 or at_rounding
+        creeping = self._slow_steps >= 3 and self.error < 1e-3 and not goal.patient
+        # The next point is expected to pass, so have its Hessian ready.
+        self.wants_exact = goal.hessian and self.distance * min(self.error / before, 1) <= 1
+        if (close or creeping) and self._is_long(step):
+            self.wants_exact = True
+            settled = creeping or self.error < 1e-12
+            return "drifting" if settled and (fresh or metric.crude) else None
+        if close and (fresh or not goal.hessian):
+            singular = isinstance(metric, Factored) and metric.singular
+            return "drifting" if singular and goal.reach else "converged"
+        return None
+
+    def stuck(self, step: Floats) -> Ending:
+        """The ending when no point along an exact Newton step is lower."""
+        if self._goal.inside:
+            return "blocked"
+        if self._is_long(step):
+            return "drifting"
+        return "converged" if self.error < 1e-6 else "limit"
+
+    def _is_long(self, step: Floats) -> bool:
+        return self._goal.reach is not None and self._goal.reach(step) > 0.02
+
+    def _dispersion(self, point: Point) -> float:
+        """The size of the loss that one squared standard error stands for."""
+        totals = self._problem.source.totals
+        if not self._problem.loss.estimates_dispersion:
+            return min(1.0, totals.weight / totals.rows)
+        # An exact fit has no standard errors to speak of, only rounding.
+        deviance = 2 * max(point.value, 1e-12 * self._first_value, 1e-300)
+        return deviance / max(totals.rows, min(totals.weight, 1e4 * totals.rows))

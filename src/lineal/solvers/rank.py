@@ -1,0 +1,223 @@
+"""Which columns can be estimated, and coordinates in which they are well conditioned.
+
+Going from left to right, as R does, a column is aliased if it is a combination of those kept so
+far, up to the rounding of the data. A Gram matrix settles this for most designs. Where it has too
+few digits, a QR factorisation does.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.objective.batch import Batch
+from lineal.objective.families import SQUARED
+from lineal.objective.loss import Curvature
+from lineal.runtime.arrays import Floats, Integers
+from lineal.runtime.errors import LinealError
+from lineal.solvers import linalg
+from lineal.solvers.problem import NotFinite, Problem
+from lineal.solvers.schedule import MOST_COEFFICIENTS
+
+# Relative rounding: of float64 after a few operations or a trip through 15 digits, and of float32.
+_ROUNDING, _SINGLE_ROUNDING = 1e-14, 2.0**-24
+# Standard errors from a Gram matrix lose the digits of its condition number. QR on small inputs is
+# cheap enough to use sooner.
+_WORST_CONDITION, _WORST_SMALL_CONDITION = 1e9, 1e4
+
+
+class Alias(NamedTuple):
+    """X[:, column] = X[:, others] @ shares, in the user's units."""
+
+    column: int
+    others: Integers
+    shares: Floats
+
+
+class Rank(NamedTuple):
+    """A basis of independent columns, R with RᵀR = ZᵀWZ in it, and the columns left out."""
+
+    basis: Basis
+    root: Floats
+    condition: float
+    aliases: list[Alias]
+
+
+def gram(problem: Problem) -> Floats:
+    """ZᵀWZ"""
+    return problem.sweep(SQUARED, np.zeros((1, problem.basis.size)), Curvature.EXPECTED).curvature[
+        0
+    ]
+
+
+def clean_rank(problem: Problem, gram: Floats) -> Rank | None:
+    """The rank if every column is plainly independent, and None if there is any doubt."""
+    if (root := linalg.cholesky(gram)) is None:
+        return None
+    condition = linalg.condition(root, gram.diagonal())
+    return Rank(problem.basis, root, condition, []) if condition < _worst(problem) else None
+
+
+def find_rank(problem: Problem, known_gram: Floats | None = None) -> Rank:
+    if problem.source.held is not None and problem.source.rows <= problem.basis.size:
+        return _by_qr(problem)
+    require_room(problem.basis.size)
+    matrix = gram(problem) if known_gram is None else known_gram
+    _require_finite(matrix.diagonal())
+    return clean_rank(problem, matrix) or _by_gram(problem, matrix) or _by_qr(problem)
+
+
+def require_room(coefficients: int) -> None:
+    if coefficients > MOST_COEFFICIENTS:
+        raise LinealError(
+            f"The model has {coefficients:,} coefficients, and the limit without a penalty is "
+            f'{MOST_COEFFICIENTS:,}. Add a penalty, such as alpha="cv", or use fewer columns.'
+        )
+
+
+def _require_finite(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise NotFinite
+
+
+def _worst(problem: Problem) -> float:
+    return _WORST_SMALL_CONDITION if problem.small else _WORST_CONDITION
+
+
+def _by_gram(problem: Problem, gram: Floats) -> Rank | None:
+    """Take the suspects of the Gram matrix, and confirm them all with one pass over the rows."""
+    kept, root = linalg.independent(gram)
+    if not 0 < len(kept) < len(gram):
+        return None
+    if (condition := linalg.condition(root, gram.diagonal()[kept])) > _worst(problem):
+        return None
+    dropped, vectors = linalg.null_vectors(gram, kept, root)
+    noise = _noise(problem, np.sqrt(gram.diagonal()))
+    doubtful = vectors[gram.diagonal()[dropped] > 0]
+    if len(doubtful):
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(doubtful))
+        mixed = (signs / (np.abs(doubtful) @ noise)) @ doubtful
+        on_zero = problem.but(source=problem.source.derive(_without_response, same_totals=True))
+        sums = on_zero.sweep(SQUARED, mixed[None], Curvature.NONE)
+        explained = linalg.solve_upper(root, sums.gradient[0, kept], transposed=True)
+        if 2 * sums.value - explained @ explained > len(doubtful):
+            return None
+    aliases = _aliases(problem.basis, dropped, vectors, np.sqrt(gram.diagonal()))
+    return Rank(problem.basis.keep(kept), root, condition, aliases)
+
+
+def _without_response(batch: Batch) -> Batch:
+    return batch._replace(y=np.zeros(batch.rows), offset=None)
+
+
+class _Triangle(NamedTuple):
+    """R of the QR factorisation of some rows. Adding two gives R of all their rows."""
+
+    matrix: Floats
+
+    def __add__(self, other: "_Triangle") -> "_Triangle":  # type: ignore[override]
+        return _shortened(np.vstack([self.matrix, other.matrix]))
+
+
+def _shortened(rows: Floats) -> _Triangle:
+    return _Triangle(np.linalg.qr(rows, mode="r") if len(rows) > rows.shape[1] else rows)
+
+
+def _triangle(basis: Basis, batch: Batch) -> _Triangle:
+    return _shortened(basis.explicit(batch.design) * np.sqrt(batch.weights())[:, None])
+
+
+def _by_qr(problem: Problem) -> Rank:
+    basis = problem.basis
+    width = min(basis.size, 32_000 / basis.size)  # Pieces must be several times as tall as wide.
+    columns = problem.source.sum_pieces(partial(_triangle, basis), width).matrix
+    lengths = np.linalg.norm(columns, axis=0)
+    _require_finite(lengths)
+    kept, Q, root = _orthogonalise(columns, _noise(problem, lengths), problem.source.totals.rows)
+    if not len(kept):
+        raise LinealError("Every column is zero, so there is nothing to fit.")
+    dropped = np.setdiff1d(np.arange(basis.size), kept)
+    shares = linalg.solve_upper(root, Q @ columns[:, dropped]).T
+    aliases = [
+        alias
+        for part in np.array_split(np.arange(len(dropped)), len(dropped) // 256 + 1)
+        for alias in _aliases(
+            basis, dropped[part], _spread(basis, kept, dropped[part], shares[part]), lengths
+        )
+    ]
+    condition = linalg.condition(root, lengths[kept] ** 2)
+    if condition < _worst(problem):
+        return Rank(basis.keep(kept), root, condition, aliases)
+    rotated = basis.keep(kept).rotate(linalg.invert_upper(root))
+    return Rank(rotated, np.eye(len(kept)), condition, aliases)
+
+
+def _spread(basis: Basis, kept: Integers, dropped: Integers, shares: Floats) -> Floats:
+    vectors = np.zeros((len(dropped), basis.size))
+    vectors[:, kept] = -shares
+    vectors[np.arange(len(dropped)), dropped] = 1.0
+    return vectors
+
+
+def _orthogonalise(columns: Floats, noise: Floats, rows: int) -> tuple[Integers, Floats, Floats]:
+    """Gram-Schmidt that passes over each column whose remainder is no more than rounding."""
+    most = min(rows, *columns.shape)
+    Q, root, inverse = (
+        np.zeros((most, len(columns))),
+        np.zeros((most, most)),
+        np.zeros((most, most)),
+    )
+    kept: list[int] = []
+    for j, column in enumerate(columns.T):
+        if (k := len(kept)) == most:
+            break
+        along = Q[:k] @ column
+        rest = column - along @ Q[:k]
+        again = Q[:k] @ rest  # A second round restores what cancellation lost in the first.
+        along, rest = along + again, rest - again @ Q[:k]
+        shares, length = inverse[:k, :k] @ along, np.linalg.norm(rest)
+        if length > noise[j] + np.abs(shares) @ noise[kept]:
+            Q[k], root[:k, k], root[k, k] = rest / length, along, length
+            inverse[:k, k], inverse[k, k] = -shares / length, 1 / length
+            kept.append(j)
+    return np.array(kept, int), Q[: len(kept)], root[: len(kept), : len(kept)]
+
+
+def _noise(problem: Problem, lengths: Floats) -> Floats:
+    """The length of each column's rounding error, which depends on its size before the shift."""
+    basis, design = problem.basis, problem.source.sample(256).design
+    unshifted = np.hypot(lengths, basis.shift / basis.scale * np.sqrt(problem.source.totals.weight))
+    single = np.zeros(design.ones + 1 + design.scattered_width, bool)
+    single[: design.ones] = _came_from_float32(design.dense.astype(float))
+    return unshifted * np.where(single[design.slots[basis.kept]], _SINGLE_ROUNDING, _ROUNDING)
+
+
+def _came_from_float32(values: Floats) -> np.ndarray:
+    """Columns that fill the 24 bits of a float32 and no more. Whole numbers are taken as exact."""
+    mantissa = np.ldexp(np.frexp(values)[0], 24)
+    fills = ((mantissa % 8 != 0) & (values % 1 != 0)).any(axis=0)
+    return fills & (mantissa % 1 == 0).all(axis=0)
+
+
+def _aliases(basis: Basis, dropped: Integers, vectors: Floats, lengths: Floats) -> list[Alias]:
+    """Each null vector in the user's units, without the shares that are only rounding."""
+    largest = (np.abs(vectors) * lengths).max(axis=1, keepdims=True, initial=0.0)
+    user = tidy_to_user(basis, vectors, lengths, largest)
+    aliases = []
+    for column, vector in zip(basis.kept[dropped], user, strict=True):
+        others = np.flatnonzero(vector)
+        others = others[others != column]
+        aliases.append(Alias(int(column), others, -vector[others] / (vector[column] or 1.0)))
+    return aliases
+
+
+def tidy_to_user(basis: Basis, vectors: Floats, lengths: Floats, largest: Floats) -> Floats:
+    """Directions in the user's units, with exact zeros for parts that are nothing beside `largest`."""
+    parts = np.abs(vectors) * lengths
+    vectors = np.where((parts > 1e-6 * largest) | (lengths == 0), vectors, 0.0)
+    user = basis.to_user(vectors)
+    if basis.shift.any():  # The intercept is a difference, which may cancel.
+        summed = np.abs(vectors / basis.scale) @ np.abs(basis.shift)
+        user[..., 0] *= np.abs(user[..., 0]) > 1e-9 * summed + 1e-6 * largest[..., 0] / lengths[0]
+    return user

@@ -1,0 +1,98 @@
+"""The model with no predictors, which gives the null deviance and a start inside the domain."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.design.matrix import Design
+from lineal.objective.batch import Batch
+from lineal.objective.families import SQUARED, Family
+from lineal.objective.loss import Curvature, Loss
+from lineal.objective.softmax import Softmax
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError
+from lineal.solvers.least_squares import least_squares
+from lineal.solvers.metrics import Factored
+from lineal.solvers.newton import Goal, newton
+from lineal.solvers.problem import Problem
+from lineal.sources.source import Source
+
+
+class Null(NamedTuple):
+    """The intercepts, the summed loss with them alone, and its curvature per unit of weight."""
+
+    intercept: Floats
+    loss: float
+    curvature: Floats | None
+
+
+def null_model(source: Source, loss: Loss) -> Null:
+    """Without an intercept, the scores of the null model are just the offset."""
+    example, totals = source.example, source.totals
+    if not example.design.intercept:
+        zero = np.zeros((loss.scores, 1))
+        return Null(zero, _constant_problem(source, loss).evaluate(zero).value, None)
+    intercept, curvature = _at_mean(source, loss)
+    if example.offset is None and source.classes:
+        weights = totals.class_weights[totals.class_weights > 0]
+        return Null(intercept, -float(weights @ np.log(weights / totals.weight)), curvature)
+    problem = _constant_problem(source, loss)
+    if example.offset is None:
+        return Null(intercept, problem.evaluate(intercept).value, curvature)
+    start = _inside(problem, intercept - totals.offset / totals.weight)
+    optimum = newton(problem, start, Goal(1e-8, steps=200))
+    assert isinstance(optimum.metric, Factored)
+    root = optimum.metric.root
+    return Null(optimum.coef, optimum.loss, root.T @ root / totals.weight)
+
+
+def first_guess(problem: Problem, null: Null) -> Floats:
+    """Coefficients, in the problem's basis, at which the loss is finite."""
+    coef = np.zeros(problem.shape)
+    if problem.source.example.design.intercept:
+        coef[:, :1] = null.intercept
+        return coef if problem.basis.rotation is None else coef / problem.basis.rotation[0, 0]
+    if math.isfinite(null.loss):
+        return coef
+    level = float(_at_mean(problem.source, problem.loss)[0][0, 0])
+    flat = problem.source.derive(lambda batch: batch._replace(y=np.full(batch.rows, level)))
+    return _inside(problem, problem.basis.from_user(least_squares(Problem.of(flat, SQUARED)).coef))
+
+
+def _at_mean(source: Source, loss: Loss) -> tuple[Floats, Floats]:
+    """The scores that predict the mean response, and the expected curvature there."""
+    totals = source.totals
+    if isinstance(loss, Softmax):
+        p = np.maximum(totals.class_weights / totals.weight, 1e-12)
+        scores = np.log(p) - (np.log(p[0]) if loss.fixed else np.log(p).mean())
+        return scores[loss.fixed :, None], (np.diag(p) - np.outer(p, p))[loss.fixed :, loss.fixed :]
+    mean = np.array([totals.response / totals.weight])
+    with np.errstate(all="ignore"):
+        score = loss.link.score(mean)[None] if isinstance(loss, Family) else np.zeros((1, 1))
+        value, _, curvature = loss.terms(mean, score, None, Curvature.EXPECTED)
+    if not math.isfinite(score[0, 0] + value[0]):
+        raise LinealError(
+            f"The mean response is {mean[0]:g}, which this link cannot give. Choose another link."
+        )
+    return score, curvature
+
+
+def _constant_problem(source: Source, loss: Loss) -> Problem:
+    return Problem.of(source.derive(_without_columns, same_totals=True), loss)
+
+
+def _without_columns(batch: Batch) -> Batch:
+    return batch._replace(design=Design.constant(batch.rows))
+
+
+def _inside(problem: Problem, coef: Floats) -> Floats:
+    """A start near `coef` at which the loss is finite. An offset can push a score out of range."""
+    for stretch in (1.0, 2.0, 0.5, 8.0, 64.0, 4096.0):
+        for candidate in (coef * stretch, coef * (2 - stretch))[: 1 + (stretch > 1)]:
+            if problem.evaluate(candidate).finite:
+                return candidate
+    raise LinealError(
+        "No coefficients were found that keep every row's mean inside the range of the family. "
+        "Use the log link, or give the model an intercept."
+    )

@@ -1,0 +1,42 @@
+"""A sequence of chunks that may be anywhere, and the three things that can be done with it."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Chunks(ABC, Generic[Item]):
+    """Tables or batches in a fixed order. Functions and their results may be pickled."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        """One pass: function(chunk) for each chunk, in order."""
+
+    @abstractmethod
+    def derive(self, function: Callable[[Item], Result], keep: bool = False) -> "Chunks[Result]":
+        """The chunks function(chunk). `keep` says that they are worth storing for many passes."""
+
+    def sum(self, function: Callable[[Item], Result]) -> Result:
+        """One pass, added up in an order that depends only on the number of chunks."""
+        return reduce(operator.add, self.map(function))
+
+    def scan(self, function: Callable[[Item], Result]) -> list[Result]:
+        return list(self.map(function))
+
+
+class Held(Chunks[Item]):
+    """A single chunk in memory. Functions use threads within it."""
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+
+    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        return iter([function(self.item)])
+
+    def derive(self, function: Callable[[Item], Result], keep: bool = False) -> "Held[Result]":
+        return Held(function(self.item))

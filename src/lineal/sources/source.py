@@ -1,0 +1,114 @@
+"""The rows of a problem, wherever they live."""
+
+import operator
+from collections.abc import Callable
+from functools import cached_property, partial, reduce
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from lineal.objective.batch import Batch, concatenate, sum_pieces
+from lineal.runtime.arrays import Floats, Integers
+from lineal.sources.chunks import Chunks, Held
+
+Result = TypeVar("Result")
+
+SAMPLE_CELLS = 4_000_000  # The most that a sample of rows from elsewhere holds.
+
+
+class Totals(NamedTuple):
+    """Sums over the rows of positive weight."""
+
+    rows: int
+    weight: float
+    least_weight: float
+    response: float
+    offset: float
+    class_weights: Floats
+
+    def __add__(self, other: "Totals") -> "Totals":  # type: ignore[override]
+        sums = Totals(*map(operator.add, self, other))
+        return sums._replace(least_weight=min(self.least_weight, other.least_weight))
+
+
+class Source:
+    """Batches with the same columns. `classes` is the number of classes in y, or 0 for a number."""
+
+    def __init__(self, batches: Chunks[Batch], rows: int, classes: int = 0) -> None:
+        self.batches, self.rows, self.classes = batches, rows, classes
+        self.held: Batch | None = batches.item if isinstance(batches, Held) else None
+
+    @staticmethod
+    def of(batch: Batch, classes: int = 0) -> "Source":
+        return Source(Held(batch), batch.rows, classes)
+
+    def sum(self, function: Callable[[Batch], Result]) -> Result:
+        """One pass. Each batch may be large: the function is expected to use threads."""
+        return self.batches.sum(function)
+
+    def sum_pieces(self, function: Callable[[Batch], Result], width: float | None = None) -> Result:
+        """One pass for a function in plain NumPy, on pieces that stay in cache, by threads."""
+        return self.sum(partial(sum_pieces, function, width))
+
+    def derive(self, function: Callable[[Batch], Batch], same_totals: bool = False) -> "Source":
+        """The same rows, each batch changed by a function that treats its rows one by one."""
+        derived = Source(self.batches.derive(function), self.rows, self.classes)
+        if same_totals:
+            derived._survey = (self.totals, function(self._survey[1]))
+        return derived
+
+    @property
+    def totals(self) -> Totals:
+        return self._survey[0]
+
+    @property
+    def example(self) -> Batch:
+        """Some rows, perhaps all, that show the layout of the design."""
+        return self.held or self._survey[1]
+
+    def sample(self, rows: int) -> Batch:
+        """At most this many rows, spread fairly over the source."""
+        batch = self.example
+        return batch if rows >= batch.rows else batch.take(_spread(batch.rows, rows))
+
+    @cached_property
+    def _survey(self) -> tuple[Totals, Batch]:
+        if self.held is not None:
+            return _totals(self.classes, self.held), self.held
+        totals, samples = zip(
+            *self.batches.map(partial(_survey, self.rows, self.classes)), strict=True
+        )
+        return reduce(operator.add, totals), concatenate(samples)
+
+
+def _spread(rows: int, count: int) -> Integers:
+    """One random row from each of `count` equal runs: fair to sorted and to periodic rows alike."""
+    edges = np.arange(count + 1) * rows // max(count, 1)
+    return edges[:-1] + (np.random.default_rng(rows).random(count) * np.diff(edges)).astype(np.intp)
+
+
+def _survey(all_rows: int, classes: int, batch: Batch) -> tuple[Totals, Batch]:
+    wanted = SAMPLE_CELLS / (batch.design.ones + batch.design.entries_per_row + 4)
+    count = min(batch.rows, int(np.ceil(batch.rows * wanted / all_rows)))
+    return _totals(classes, batch), batch.take(_spread(batch.rows, count))
+
+
+def _totals(classes: int, batch: Batch) -> Totals:
+    y, weight = batch.y, batch.weight
+
+    def total(values: Floats | None) -> float:
+        if values is None:
+            return 0.0
+        return float(values.sum() if weight is None else np.einsum("i,i", values, weight))
+
+    if weight is None:
+        rows, whole, least = batch.rows, float(batch.rows), 1.0
+    else:
+        rows, whole = int(np.count_nonzero(weight)), float(weight.sum())
+        least = float(weight.min(where=weight > 0, initial=np.inf))
+    response = total(y)
+    if classes > 2:
+        by_class = np.bincount(y.astype(np.intp), weight, classes).astype(float)
+    else:
+        by_class = np.array([whole - response, response][:classes])
+    return Totals(rows, whole, least, response, total(batch.offset), by_class)
