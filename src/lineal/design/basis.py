@@ -76,7 +76,9 @@ class Basis:
         coef = coef[..., self.kept]
         coef[..., :1] += (coef @ self.shift)[..., None]
         coef *= self.scale
-        return coef if self.rotation is None else np.linalg.solve(self.rotation, coef.T).T
+        if self.rotation is not None:
+            coef[...] = np.linalg.solve(self.rotation, coef.T).T
+        return coef
 
     def gradient_from_user(self, gradient: Floats) -> Floats:
         """Zᵀv from Xᵀv."""

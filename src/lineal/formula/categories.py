@@ -28,7 +28,8 @@ def refuse_case_variants(name: str, levels: Sequence[str]) -> None:
         if (other := spellings.setdefault(plain, level)) != level:
             raise LinealError(
                 f"Column {quoted(name)} has both {quoted(other)} and {quoted(level)}, which differ "
-                "only by case or a full stop. Spell them alike or, if they are different levels, write "
+                "only by case or a full stop. Spell them alike or, if they are different "
+                "levels, write "
                 f"{quoted(f'C({write_name(name)})')}."
             )
 

@@ -1,4 +1,4 @@
-"""The linear programme behind separation: a direction that makes many margins positive, none negative."""
+"""The linear programme behind separation: make many margins positive, and none negative."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -41,9 +41,9 @@ def to_user(basis: Basis, factor: Floats) -> Floats:
 
 
 def robust(problem: Problem, coef: Floats, factor: Floats, sandwich: Sandwich) -> Floats:
-    """F for H⁻¹ (Σ s sᵀ) H⁻¹, where s is the gradient of a row or a cluster and H⁻¹ = factor factorᵀ.
+    """F for H⁻¹ (Σ s sᵀ) H⁻¹, where s is the gradient of a row or a cluster.
 
-    `coef` is in the user's units, and both factors are in the problem's basis.
+    `factor` is F for H⁻¹. Both are in the problem's basis, and `coef` is in the user's units.
     """
     kind, _, nobs, rank, clusters = sandwich
     if nobs <= rank:
@@ -59,7 +59,7 @@ def robust(problem: Problem, coef: Floats, factor: Floats, sandwich: Sandwich) -
     # Between the factors the meat is well conditioned. It may be singular, with few clusters.
     variances, axes = np.linalg.eigh(factor.T @ meat @ factor)
     square = factor @ (axes * np.sqrt(scale * np.maximum(variances, 0)))
-    return np.linalg.qr(square[::-1].T, mode="r").T[::-1, ::-1]
+    return linalg.triangle(square[::-1].T).T[::-1, ::-1]
 
 
 def _row_meat(

@@ -214,7 +214,7 @@ def _signs(problem: Problem, vectors: Floats, direction: Floats) -> Integers:
     """An estimate is infinite if the rows that are not separated leave it undetermined."""
     basis, vectors = problem.basis, vectors.reshape(-1, *problem.shape)
     if basis.rotation is not None:
-        basis, vectors = replace(basis, rotation=None), vectors @ basis.rotation.T
+        vectors, basis = vectors @ basis.rotation.T, replace(basis, rotation=None)
     moments = problem.but(basis=basis).sweep(SQUARED, np.zeros((1, basis.size)), Curvature.DIAGONAL)
     lengths = np.sqrt(moments.curvature[0, 1])
     largest = (np.abs(vectors) * lengths).max(axis=(1, 2), keepdims=True)

@@ -33,7 +33,7 @@ def critical_value(level: float, df: float) -> float:
 def deviance_test(
     change: float, df: float, dispersion: float, df_resid: float
 ) -> tuple[float, float]:
-    """The statistic and p-value of a rise in deviance: chi-squared, or F if `df_resid` is finite."""
+    """The statistic and p-value of a rise in deviance: chi-squared, or F for finite df_resid."""
     from scipy.special import chdtrc, fdtrc
 
     if df <= 0 or not dispersion > 0:

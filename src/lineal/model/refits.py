@@ -63,7 +63,8 @@ def training_rows(fit: "Fit", data: Any, action: str) -> Iterator[Labelled]:
         if not math.isclose(nobs, fit.stats["nobs"]) or abs(deviance - expected) > slack:
             raise LinealError(
                 f"{action} needs the rows that the model was fitted on. These are {nobs:,.0f} with "
-                f"a deviance of {deviance:.8g}, and the fit had {fit.stats['nobs']:,.0f} with {expected:.8g}."
+                f"a deviance of {deviance:.8g}, and the fit had {fit.stats['nobs']:,.0f} with "
+                f"{expected:.8g}."
             )
         yield labelled._replace(source=source)
 
@@ -138,7 +139,8 @@ def compare(one: "Fit", other: "Fit", data: Any) -> dict[str, float]:
         if data is None or small.formula is None:
             raise LinealError(
                 f"The fits used different rows ({small.stats['nobs']:,.0f} and "
-                f"{large.stats['nobs']:,.0f}). Pass data=... to refit the smaller on the larger's rows."
+                f"{large.stats['nobs']:,.0f}). Pass data=... to refit the smaller on the rows of "
+                "the larger."
             )
         deviance, loglik, rank = _on_rows_of(small, large, data)
     df = (len(large.terms) - len(large.aliased) - rank) * len(large.estimate.coef)
@@ -204,7 +206,7 @@ def _batch_of(schema: Any, known: Known) -> Batch:
 
 
 def profile_intervals(fit: "Fit", data: Any, level: float) -> Floats:
-    """For least squares these are the Wald intervals. An infinite estimate gets its finite limit."""
+    """For least squares these are the Wald intervals. An infinite estimate has a finite limit."""
     fit.require_likelihood("A profile interval")
     if fit.options.covariance != "classical":
         _require_plain(fit)
@@ -229,7 +231,7 @@ def profile_intervals(fit: "Fit", data: Any, level: float) -> Floats:
             )
             for side, sign in enumerate((-1, 1)):
                 search = partial(
-                    profile_limit, problem, coef, (score, place), sign * step, rise, minimise
+                    profile_limit, problem, coef, (score, place), float(sign * step), rise, minimise
                 )
                 limits[score, column, side] = sign * math.inf if endless == sign else search()
     return limits[0] if len(limits) == 1 else limits

@@ -156,10 +156,10 @@ def settle(
         return Response(name), options
     whole = text or all(label % 1 == 0 for label in labels)
     if not countable or len(labels) > MOST_CLASSES or (len(labels) > 2 and not whole):
+        fault = "too many different values" if whole else "fractions"
         raise LinealError(
-            f"The response {quoted(name)} has {'too many different values' if whole else 'fractions'} "
-            f"to be classes: the limit is {MOST_CLASSES:,} labels or whole numbers. For a quantity, "
-            "use model='linear' or model='glm'."
+            f"The response {quoted(name)} has {fault}, and classes are at most {MOST_CLASSES:,} "
+            "labels or whole numbers. For a quantity, use model='linear' or model='glm'."
         )
     if "text" in kinds and not as_written:
         refuse_case_variants(name, labels)
@@ -179,7 +179,7 @@ def _typed(labels: list[Any], kinds: set[str], as_written: bool) -> tuple[Any, .
         numbers = [level_number(label) for label in labels] if as_written else [None]
         if None in numbers or [f"{n:.0f}" for n in numbers] != labels:
             return tuple(labels)
-        labels = sorted(numbers)  # type: ignore[type-var]
+        labels = sorted(number or 0.0 for number in numbers)
     return tuple(int(label) if label % 1 == 0 and abs(label) < 2**53 else label for label in labels)
 
 

@@ -28,9 +28,8 @@ MOST_BYTES = 600_000_000
 
 # Options that describe one run and not the model, or that may be as long as the data.
 _UNSAVED = ("threads", "memory", "scheduler", "start", "trace", "cv", "alphas", "penalty_factor")
-_WARNINGS = {
-    kind.__name__: kind for kind in (errors.LinealWarning, *errors.LinealWarning.__subclasses__())
-}
+_WARNING_KINDS = [errors.LinealWarning, *errors.LinealWarning.__subclasses__()]
+_WARNINGS = {kind.__name__: kind for kind in _WARNING_KINDS}
 _NOT_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 
 
@@ -67,7 +66,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
 
 
 def plain(value: Any, not_finite: Any = str) -> Any:
-    """A value in JSON's own types. JSON has no NaN or infinity, so `not_finite` stands in for them."""
+    """A value in JSON's own types. It has no NaN or infinity, so `not_finite` stands for them."""
     if isinstance(value, np.ndarray | np.generic):
         finite = value.dtype.kind != "f" or np.isfinite(value).all()
         return (

@@ -177,7 +177,7 @@ class _Layout:
         return 32 if self.lines or self.scores > 1 else 16
 
     def parts(self) -> int:
-        """How many ranges to add up. It depends on shapes alone, so no result depends on threads."""
+        """How many ranges to add up. Only shapes decide it, so no result depends on threads."""
         row = self.width + 4 * self.design.entries_per_row + 8
         work = self.design.rows * row * (self.scores + self.grams * row / 32)
         size = (self.width + self.slots) * (self.scores + self.grams * (self.width + self.slots))

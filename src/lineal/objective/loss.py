@@ -29,7 +29,7 @@ RowTerms = tuple[Real, Real, Real, Real]
 
 
 class Terms(NamedTuple):
-    """Weighted terms of each row. Slope has a line per score, curvature one per `curvature_lines`."""
+    """Weighted terms of each row. Slope has a line per score, and curvature `curvature_lines`."""
 
     value: Floats
     slope: Floats
@@ -58,11 +58,11 @@ class Loss(ABC):
 
     @abstractmethod
     def terms(self, y: Floats, eta: Floats, weight: Floats | None, curvature: Curvature) -> Terms:
-        """The terms under NumPy, for eta with a line per score. Callers silence NumPy's warnings."""
+        """The terms under NumPy, for eta[score, row]. Callers silence NumPy's warnings."""
 
     @abstractmethod
     def tile_terms(self) -> Callable[..., None]:
-        """The terms as a function to compile, with the arguments of `pass_kernel.TILE_TERMS`."""
+        """The terms as a function to compile, with the arguments of `TILE_TERMS`."""
 
     def escapes(self, y: Floats) -> tuple[Floats, np.ndarray]:
         """How each row's scores may run to infinity while its loss falls.
@@ -74,7 +74,7 @@ class Loss(ABC):
 
 
 class ScalarLoss(Loss):
-    """A loss with one score, given as formula(y, link(eta), parameter) by two portable functions."""
+    """A loss with one score: formula(y, link(eta), parameter), from two portable functions."""
 
     @abstractmethod
     def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:

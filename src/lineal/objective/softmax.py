@@ -86,6 +86,35 @@ def _add_curvature(
             line += 1
 
 
+@subroutine
+def _probabilities(
+    y: Floats, weight: Floats, eta: Floats, fixed: int, value: Floats, p: Floats
+) -> None:
+    """Fill p, and the lines of `value`: the loss, the fixed class's probability, and scratch."""
+    count = len(y)
+    loss, top, total = value[0], value[1], value[2]
+    for r in each(count):
+        loss[r], top[r] = 0.0, 0.0 if fixed else -np.inf
+    for k in range(len(eta)):
+        for r in each(count):
+            top[r] = where(eta[k, r] > top[r], eta[k, r], top[r])
+            loss[r] -= where(y[r] == k + fixed, eta[k, r], 0.0)
+    for r in each(count):
+        loss[r] += top[r]
+        total[r] = exp(-top[r]) if fixed else 0.0
+    for k in range(len(eta)):
+        for r in each(count):
+            p[k, r] = exp(eta[k, r] - top[r])
+            total[r] += p[k, r]
+    for r in each(count):
+        loss[r] = weight[r] * (loss[r] + log(total[r]))
+        total[r] = 1.0 / total[r]
+        top[r] = exp(-top[r]) * total[r]
+    for k in range(len(eta)):
+        for r in each(count):
+            p[k, r] *= total[r]
+
+
 def _terms(
     y: Floats,
     weight: Floats,
@@ -96,29 +125,10 @@ def _terms(
     slope: Floats,
     curvature: Floats,
 ) -> None:
-    count, fixed = len(y), int(parameter)
-    loss, top, total, p = value[0], value[1], value[2], slope
-    for r in each(count):
-        loss[r], top[r] = 0.0, 0.0 if fixed else -np.inf
-    for k in range(len(eta)):
-        for r in each(count):
-            top[r] = where(eta[k, r] > top[r], eta[k, r], top[r])
-            loss[r] -= where(y[r] == k + fixed, eta[k, r], 0.0)
-    for r in each(count):
-        total[r] = exp(-top[r]) if fixed else 0.0
-    for k in range(len(eta)):
-        for r in each(count):
-            p[k, r] = exp(eta[k, r] - top[r])
-            total[r] += p[k, r]
-    for r in each(count):
-        loss[r] = weight[r] * (loss[r] + top[r] + log(total[r]))
-        total[r] = 1.0 / total[r]
-        top[r] = exp(-top[r]) * total[r]
-    for k in range(len(eta)):
-        for r in each(count):
-            p[k, r] *= total[r]
+    fixed = int(parameter)
+    _probabilities(y, weight, eta, fixed, value, slope)
     if kind != _NONE:
-        _add_curvature(weight, p, top, fixed, kind, curvature)
+        _add_curvature(weight, slope, value[1], fixed, kind, curvature)
     for k in range(len(eta)):
-        for r in each(count):
-            slope[k, r] = weight[r] * (p[k, r] - where(y[r] == k + fixed, 1.0, 0.0))
+        for r in each(len(y)):
+            slope[k, r] = weight[r] * (slope[k, r] - where(y[r] == k + fixed, 1.0, 0.0))

@@ -1,4 +1,4 @@
-"""Fits whose link reaches the edge of the family's range at a finite score, as log does for binomial.
+"""Fits whose link reaches the edge of the family's range at a finite score, as in log-binomial.
 
 Rows whose response lies on that edge put up no barrier, and shortened steps can jam against it.
 Responses drawn a little towards their mean do, and are drawn less until they are not needed.

@@ -24,6 +24,11 @@ def damped_cholesky(matrix: Floats) -> Floats:
     return np.diag(np.sqrt(diagonal))
 
 
+def triangle(rows: Floats) -> Floats:
+    """R of the QR factorisation."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def solve(root: Floats, right: Floats) -> Floats:
     """(RᵀR)⁻¹ right"""
     return lapack.dpotrs(root, right)[0]

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Problem:
         ridge = None if l2 is None else l2 * source.totals.weight / basis.scale**2
         return Problem(source, loss, basis, ridge)
 
-    def but(self, **changes: object) -> "Problem":
+    def but(self, **changes: Any) -> "Problem":
         """A problem that differs in some of the constructor's arguments."""
         parts = {
             name: getattr(self, name) for name in ("source", "loss", "basis", "ridge", "frozen")

@@ -121,7 +121,7 @@ class _Triangle(NamedTuple):
 
 
 def _shortened(rows: Floats) -> _Triangle:
-    return _Triangle(np.linalg.qr(rows, mode="r") if len(rows) > rows.shape[1] else rows)
+    return _Triangle(linalg.triangle(rows) if len(rows) > rows.shape[1] else rows)
 
 
 def _triangle(basis: Basis, batch: Batch) -> _Triangle:
@@ -213,7 +213,7 @@ def _aliases(basis: Basis, dropped: Integers, vectors: Floats, lengths: Floats) 
 
 
 def tidy_to_user(basis: Basis, vectors: Floats, lengths: Floats, largest: Floats) -> Floats:
-    """Directions in the user's units, with exact zeros for parts that are nothing beside `largest`."""
+    """Directions in the user's units, with zeros for parts that are nothing beside `largest`."""
     parts = np.abs(vectors) * lengths
     vectors = np.where((parts > 1e-6 * largest) | (lengths == 0), vectors, 0.0)
     user = basis.to_user(vectors)

@@ -14,7 +14,7 @@ from lineal.solvers.problem import Problem
 
 
 def moment_theta(problem: Problem, family: NegativeBinomial, coef: Floats) -> float:
-    """A first theta from a Poisson fit: infinite if the counts vary no more than Poisson's would."""
+    """A first theta from a Poisson fit: infinite if the counts show no overdispersion."""
     excess, squares = problem.source.sum_pieces(
         partial(_moments, family, problem.basis.to_user(coef))
     )

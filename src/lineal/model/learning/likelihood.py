@@ -26,7 +26,7 @@ from lineal.sources.source import Source
 
 
 class Maximum(NamedTuple):
-    """The optimum of a likelihood. `root` is R with RᵀR = the information, if that was asked for."""
+    """The optimum of a likelihood. `root` is R with RᵀR = the information, if asked for."""
 
     problem: Problem
     rank: Rank
@@ -72,7 +72,7 @@ def learn(task: Task) -> Estimate:
 
 
 class Route(NamedTuple):
-    """`plain` is textbook IRLS: every Hessian exact, from `start` (in the user's units) if given."""
+    """`plain` is textbook IRLS: every Hessian exact. `start` is in the user's units."""
 
     information: bool = False
     firth: bool = False
@@ -192,7 +192,7 @@ def _with_theta(source: Source, family: NegativeBinomial, route: Route) -> Maxim
     theta = moment_theta(poisson.problem, family, coef)
     if math.isinf(theta):
         note = Note(
-            "The counts vary no more than Poisson counts: theta is infinite, and this is the Poisson fit."
+            "The counts show no overdispersion: theta is infinite, and this is the Poisson fit."
         )
         found = maximise(source, Poisson(family.link), route) if route.information else poisson
         return found._replace(

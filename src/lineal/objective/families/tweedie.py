@@ -70,6 +70,9 @@ class InverseGaussian(_Positive):
         return -(weight * (math.log(math.tau * deviance / weight) + 1) + 3 * constant) / 2
 
 
+_SPECIAL_POWERS: dict[float, type[Family]] = {0.0: Gaussian, 1.0: Poisson, 2.0: Gamma}
+
+
 class Tweedie(Family):
     """`parameter` is the power: 0, or 1 and above."""
 
@@ -79,7 +82,7 @@ class Tweedie(Family):
     estimates_dispersion = True
 
     def functions(self) -> tuple[Callable[..., RowTerms], Callable[[Real], Any]]:
-        special = {0.0: Gaussian, 1.0: Poisson, 2.0: Gamma}.get(self.parameter)
+        special = _SPECIAL_POWERS.get(self.parameter)
         return special(self.link).functions() if special else super().functions()
 
     def accepts(self, y: Floats) -> Mask:
