@@ -1,10 +1,10 @@
-"""A sequence of chunks that may be anywhere, and the three things that can be done with it."""
+"""A sequence of chunks that may be anywhere, and the few things that can be done with it."""
 
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,6 +27,24 @@ class Chunks(ABC, Generic[Item]):
 
     def scan(self, function: Callable[[Item], Result]) -> list[Result]:
         return list(self.map(function))
+
+    def fold(self, step: Callable[[Result, Item], Result], state: Result) -> Result:
+        """One pass, strictly in order: state = step(state, chunk) for each chunk."""
+        for chunk in self.map(unchanged):
+            state = step(state, chunk)
+        return state
+
+    def release(self) -> None:
+        """Free the storage behind these chunks, which will not be used again."""
+        return
+
+
+def unchanged(item: Item) -> Item:
+    return item
+
+
+def then(first: Callable[[Any], Any], second: Callable[[Any], Result], item: Any) -> Result:
+    return second(first(item))
 
 
 class Held(Chunks[Item]):
