@@ -1,0 +1,169 @@
+"""Fisher's discriminant: the directions w that make wᵀBw / wᵀSw largest.
+
+B is the covariance of the class means and S the pooled covariance within classes. Indicators of the
+classes are put before the columns, so one Gram matrix holds the class sums too, and the last block
+of its triangular factor is the root of S. `rank` supplies that factor, by QR where digits are short.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.design.matrix import Codes, Design
+from lineal.objective.batch import Batch
+from lineal.objective.families import SQUARED
+from lineal.runtime.arrays import Floats, Mask
+from lineal.runtime.errors import LinealError
+from lineal.solvers import linalg, rank
+from lineal.solvers.problem import NotFinite, Problem
+from lineal.solvers.schedule import MOST_COEFFICIENTS
+from lineal.sources.source import Source
+
+
+class Whitening(NamedTuple):
+    """Rows @ A and rows @ Aᵀ, for a matrix A with A Aᵀ = S⁻¹. S is divided by the total weight."""
+
+    forth: Callable[[Floats], Floats]
+    back: Callable[[Floats], Floats]
+
+
+class Scatter:
+    """Class means and the spread around them, in `basis`, for every column but the intercept.
+
+    `covariance` is None for data wider than it is tall, whose `residuals` are the smaller thing.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.classes = source, source.classes
+        self.priors = source.totals.class_weights / source.totals.weight
+        marked = source.derive(partial(_with_indicators, self.classes), same_totals=True)
+        self._problem = Problem.of(marked, SQUARED)
+        own, columns = self._problem.basis, source.example.design.columns
+        shift, scale = own.shift[self.classes :], own.scale[self.classes :]
+        self.basis = Basis(columns, np.arange(1, columns), shift, scale)
+        self.gram: Floats | None = None
+        self.covariance: Floats | None = None
+        wide = source.held is not None and source.rows < columns
+        if columns * (source.rows if wide else columns) > MOST_COEFFICIENTS**2:
+            raise LinealError(
+                f"{columns - 1:,} columns by {source.rows:,} rows are too many for Fisher's "
+                "discriminant. Use fewer columns, model='svm', or model='logistic' with a penalty."
+            )
+        with np.errstate(all="ignore"):
+            self.variance = self._from_rows(source.example) if wide else self._from_gram()
+        if not np.isfinite(self.variance).all():
+            raise NotFinite
+
+    def _from_gram(self) -> Floats:
+        self.gram = rank.gram(self._problem)
+        classes, total = self.classes, self.source.totals.weight
+        sums = self.gram[:classes, classes:].copy()
+        sums[0] -= sums[1:].sum(axis=0)
+        self.means = sums / self.source.totals.class_weights[:, None]
+        within = self.gram[classes:, classes:] - sums.T @ self.means
+        if (within.diagonal() < 1e-5 * self.gram.diagonal()[classes:]).any():  # It cancelled.
+            of_piece = partial(_residual_gram, self.basis, self.means)
+            within = self.source.sum_pieces(of_piece, min(self.basis.size, 256))
+        self.covariance = (within + within.T) / (2 * total)
+        return self.covariance.diagonal()
+
+    def _from_rows(self, batch: Batch) -> Floats:
+        totals, members = self.source.totals, batch.y == np.arange(self.classes)[:, None]
+        shares = members * batch.weights() / totals.class_weights[:, None]
+        self.means = shares @ self.basis.explicit(batch.design)
+        self.residuals = _residuals(self.basis, self.means, batch)
+        self.residuals *= np.sqrt(batch.weights() / totals.weight)[:, None]
+        return np.einsum("ij,ij->j", self.residuals, self.residuals)
+
+    def flat_columns(self) -> tuple[Mask, Mask]:
+        """The columns that vary within no class, and those of them that differ between classes."""
+        flat = self.variance <= 1e-22 * (self.priors @ self.means**2)
+        return flat, flat & (np.ptp(self.means, axis=0) > 1e-9 * np.abs(self.means).max(axis=0))
+
+    def exact(self) -> tuple[Whitening, list[rank.Alias]]:
+        """The aliases count the intercept and the indicators as the first `classes` columns."""
+        basis, root, _, aliases = rank.find_rank(self._problem, self.gram)
+        inverse = linalg.invert_upper(root) if basis.rotation is None else basis.rotation
+        own = basis.kept >= self.classes
+        matrix = np.zeros((self.basis.size, own.sum()))
+        matrix[basis.kept[own] - self.classes] = inverse[np.ix_(own, own)]
+        matrix *= np.sqrt(self.source.totals.weight)
+        return Whitening(lambda rows: rows @ matrix, lambda rows: rows @ matrix.T), aliases
+
+    def shrunk(self, shrinkage: float) -> Whitening:
+        """For (1 − shrinkage) S + shrinkage diag(S), which does not depend on the units."""
+        factor = self._standardising()
+        if self.covariance is None:
+            vectors, lengths, _ = np.linalg.svd((self.residuals * factor).T, full_matrices=False)
+            values = lengths**2
+        else:
+            values, vectors = np.linalg.eigh(self.covariance * np.outer(factor, factor))
+        gains = (shrinkage + (1 - shrinkage) * np.maximum(values, 0)) ** -0.5
+        rest = shrinkage**-0.5 if self.covariance is None else 0.0
+
+        def turn(rows: Floats) -> Floats:
+            return rows * rest + (rows @ vectors * (gains - rest)) @ vectors.T
+
+        return Whitening(lambda rows: turn(rows * factor), lambda rows: turn(rows) * factor)
+
+    def sharpened(self, whitening: Whitening, directions: Floats) -> Whitening:
+        """Take in directions with no spread, as if the nearest classes were 1,000 deviations apart."""
+        gaps = np.diff(np.sort(directions @ self.means.T))
+        nearest = np.where(gaps > 1e-6 * gaps.max(axis=1, keepdims=True), gaps, np.inf).min(axis=1)
+        sharp, count = directions * (1000 / nearest[:, None]), len(directions)
+        return Whitening(
+            lambda rows: np.hstack([rows @ sharp.T, whitening.forth(rows)]),
+            lambda rows: rows[:, :count] @ sharp + whitening.back(rows[:, count:]),
+        )
+
+    def ledoit_wolf(self, nobs: float) -> float:
+        """The noise in the correlations within classes, as a share of their squared size."""
+        factor = self._standardising()
+        if self.covariance is None:
+            standard = self.residuals * factor
+            squares = np.sum((standard @ standard.T) ** 2)
+        else:
+            squares = np.sum((self.covariance * np.outer(factor, factor)) ** 2)
+        of_piece = partial(_fourth_powers, self.basis, self.means, factor)
+        fourth = self.source.sum_pieces(of_piece, self.basis.size) / self.source.totals.weight
+        size = squares - np.count_nonzero(factor)
+        if size <= 1e-12 * squares:
+            return 1.0  # There are no correlations, so every shrinkage gives the same.
+        return float(np.clip((fourth - squares) / nobs / size, 0, 1))
+
+    def _standardising(self) -> Floats:
+        return np.where(self.flat_columns()[0], np.inf, self.variance) ** -0.5
+
+
+def _with_indicators(classes: int, batch: Batch) -> Batch:
+    """The columns become the intercept, one for each class but the first, and then the rest."""
+    design, width = batch.design, batch.design.scattered_width
+    kind = np.uint16 if width + classes < 1 << 16 else np.uint32
+    part, codes = design.scattered, batch.y.astype(kind)[None]
+    if part is None:
+        part = Codes(codes, None, classes)
+    elif design.has_codes:
+        values = None if part.values is None else np.vstack([part.values, np.ones(batch.rows)])
+        part = Codes(np.vstack([part.slots, codes + width]), values, width + classes)
+    else:
+        from scipy.sparse import hstack
+
+        part = hstack([part, Codes(codes, None, classes).tocsr()], format="csr")
+    slots = np.insert(design.slots, 1, design.ones + 1 + width + np.arange(1, classes))
+    return batch._replace(design=Design(design.dense, part, slots))
+
+
+def _residuals(basis: Basis, means: Floats, batch: Batch) -> Floats:
+    return basis.explicit(batch.design) - means[batch.y.astype(np.intp)]
+
+
+def _residual_gram(basis: Basis, means: Floats, batch: Batch) -> Floats:
+    weighted = _residuals(basis, means, batch) * np.sqrt(batch.weights())[:, None]
+    return weighted.T @ weighted
+
+
+def _fourth_powers(basis: Basis, means: Floats, factor: Floats, batch: Batch) -> float:
+    return float(batch.weights() @ (_residuals(basis, means, batch) ** 2 @ factor**2) ** 2)
