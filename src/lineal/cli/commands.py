@@ -1,6 +1,8 @@
 """The commands. Each imports the engine only when it runs."""
 
 import json
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,8 +10,9 @@ import typer
 
 import lineal
 from lineal.cli.flags import parsed, with_flags
-from lineal.model.options import READING, SPECS
-from lineal.runtime.errors import LinealError, quoted
+from lineal.cli.progress import progress_bar
+from lineal.model.options import READING, SPECS, Options
+from lineal.runtime.errors import LinealError
 
 if TYPE_CHECKING:
     from lineal.model.result import Fit
@@ -28,6 +31,12 @@ Data = Annotated[
 ]
 Model = Annotated[Path, typer.Argument(help="A model file, from fit --save.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Report = Annotated[Path | None, typer.Option(help="Write an HTML page with plots.")]
+Unseen = Annotated[str, typer.Option(help="For new categories: null, error or average.")]
+Scale = Annotated[str, typer.Option(help="For log(y) and the like: model, original or mean.")]
+Cost = Annotated[
+    float | None, typer.Option(help="Choose a threshold from the costs. The other is 1 by default.")
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -51,17 +60,70 @@ def fit(
     data: Data,
     formula: Annotated[str, typer.Argument(help='Such as "y ~ x + group", or "y ~ ." for all.')],
     save: Annotated[Path | None, typer.Option(help="Write the model file.")] = None,
+    report: Report = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Fit a model and print its summary."""
     if "~" in data and "~" not in formula:
         raise LinealError('The file comes first: lineal fit FILE "y ~ x".')
-    _require_not_input(data, save)
-    result = lineal.fit(formula, data, **parsed(options))
-    if save:
-        result.save(save)
+    _check_outputs(save, report, data)
+    given = parsed(options)
+    with (
+        progress_bar("Fitting"),
+        _opened_once(data, given) if report else nullcontext(data) as rows,
+    ):
+        result = lineal.fit(formula, rows, **given)
+        if save:
+            result.save(save)
+        if report:
+            result.report(report, rows)
     _print(result, as_json)
+
+
+@app.command()
+@with_flags([*READING, "threads", "memory", "scheduler"])
+def evaluate(
+    model: Model,
+    data: Data,
+    cv: Annotated[int | None, typer.Option(help="Cross-validate, with this many folds.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of the folds.")] = None,
+    cost_false_positive: Cost = None,
+    cost_false_negative: Cost = None,
+    save: Annotated[Path | None, typer.Option(help="Write the model with its threshold.")] = None,
+    report: Report = None,
+    unseen: Unseen = "null",
+    scale: Scale = "model",
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Measure how well a model predicts rows whose response is known."""
+    from lineal.model.evaluation import assess, outcomes
+
+    costs = [cost_false_positive, cost_false_negative]
+    if save and costs == [None, None]:
+        raise LinealError("--save stores a threshold, so it needs a cost: --cost-false-negative 5.")
+    _check_outputs(save, report, data, model)
+    result, given = lineal.load(model), parsed(options)
+    with progress_bar("Evaluating"), outcomes.opened(result, data, given) as rows:
+        if costs != [None, None]:
+            false_positive, false_negative = (1.0 if cost is None else cost for cost in costs)
+            tuning = None if assess.is_calibrated(result) else rows
+            result = result.with_threshold(false_positive, false_negative, tuning)
+        found = assess.evaluate(
+            result, rows, {}, cv=cv, seed=seed, scale=scale, unseen=unseen, sampled=bool(report)
+        )
+        if save:
+            result.save(save)
+        if report:
+            from lineal.model.plotting import write_report
+
+            write_report(result, found, report)
+    if as_json:
+        tables = {name: v.to_dicts() for name, v in found.items() if hasattr(v, "to_dicts")}
+        _print_json({"classes": result.classes, **found, **tables})
+    else:
+        print(found)
 
 
 @app.command()
@@ -72,48 +134,67 @@ def predict(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file.")
     ] = None,
-    unseen: Annotated[
-        str, typer.Option(help="For new categories: null, error or average.")
-    ] = "null",
-    scale: Annotated[
-        str, typer.Option(help="For log(y) and the like: model, original or mean.")
-    ] = "model",
+    unseen: Unseen = "null",
+    scale: Scale = "model",
     **options: Any,
 ) -> None:
     """Score rows: the input columns, then the prediction, and a note on any problem."""
     from lineal.model.scored import write_scored
 
-    write_scored(lineal.load(model), data, output, model, scale, unseen, **parsed(options))
+    with progress_bar("Scoring", wanted=bool(output) or not sys.stdout.isatty()):
+        write_scored(lineal.load(model), data, output, model, scale, unseen, **parsed(options))
 
 
 @app.command()
-def show(model: Model, as_json: Json = False) -> None:
+def show(model: Model, report: Report = None, as_json: Json = False) -> None:
     """Print the summary of a saved model."""
-    _print(lineal.load(model), as_json)
+    _check_outputs(None, report, None, model)
+    result = lineal.load(model)
+    if report:
+        result.report(report)
+    _print(result, as_json)
 
 
-def _require_not_input(data: str, *outputs: Path | None) -> None:
-    from lineal.sources.tables import expand_paths
+def _check_outputs(
+    save: Path | None, report: Path | None, data: str | None, model: Path | None = None
+) -> None:
+    """Before any work. A model may be saved over itself, and nothing else over an input."""
+    if not (save or report):
+        return
+    from lineal.report.outputs import require_report_extra, require_writable
 
-    for output in filter(None, outputs):
-        if output.exists() and any(p.exists() and output.samefile(p) for p in expand_paths(data)):
-            raise LinealError(
-                f"{quoted(output, 300)} is the input. Choose another name for the output."
-            )
+    if save:
+        require_writable(save, data)
+    if report:
+        require_writable(report, data, model)
+        require_report_extra()
+    if save and report and save.expanduser().resolve() == report.expanduser().resolve():
+        raise LinealError("--save and --report name the same file. Give each its own.")
+
+
+def _opened_once(data: str, given: dict[str, Any]) -> AbstractContextManager[Any]:
+    """The fit and its report share one reading, which is all that a pipe allows."""
+    from lineal.model.table_schema import read_options
+    from lineal.sources.opening import open_data
+
+    options = Options.checked(given)
+    reading = read_options({name: getattr(options, name) for name in READING})
+    return open_data(data, reading, memory=options.memory, scheduler=options.scheduler)
 
 
 def _print(result: "Fit", as_json: bool) -> None:
-    if not as_json:
-        print(result.summary())
-        if result.trace is not None:
-            from lineal.report.summary import frame_text
+    from lineal.report.layout import frame_text
 
-            print(f"\n{frame_text(result.trace.table())}")
-        return
+    trace = None if result.trace is None else result.trace.table()
+    if as_json:
+        names = ("model", "terms", "coef", "se", "status", "classes", "aliased", "notes")
+        fields = {name: getattr(result, name) for name in names} | {"stats": dict(result.stats)}
+        _print_json(fields if trace is None else fields | {"trace": trace.to_dicts()})
+    else:
+        print(result.summary() if trace is None else f"{result.summary()}\n\n{frame_text(trace)}")
+
+
+def _print_json(fields: dict[str, Any]) -> None:
     from lineal.model.storage import plain
 
-    names = ("model", "terms", "coef", "se", "status", "classes", "aliased", "notes")
-    fields = {name: getattr(result, name) for name in names} | {"stats": dict(result.stats)}
-    if result.trace is not None:
-        fields["trace"] = result.trace.table().to_dicts()
     print(json.dumps(plain(fields, not_finite=lambda _: None)))

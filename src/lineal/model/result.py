@@ -20,7 +20,9 @@ from lineal.runtime.errors import LinealError, quoted, suggestion
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
+    from lineal.report.evaluation import Evaluation
     from lineal.solvers.trace import Trace
 
 
@@ -129,8 +131,8 @@ class Fit:
         factor, aliased = self.estimate.factor, self.estimate.aliased
         if factor is None:
             raise LinealError(
-                "This fit has no standard errors. They need an unpenalised linear, logistic, glm or "
-                "nonlinear model with an exact solver and, for an estimator, inference=True."
+                "This fit has no standard errors. They need an unpenalised linear, logistic, glm "
+                "or nonlinear model with an exact solver and, for an estimator, inference=True."
             )
         if not aliased:
             return factor
@@ -255,6 +257,57 @@ class Fit:
 
         return influence_table(self, data)
 
+    # Checks and pictures. `data` has the response, and may be of any size.
+
+    def evaluate(
+        self,
+        data: Any = None,
+        *,
+        cv: int | None = None,
+        seed: int | None = None,
+        scale: str = "model",
+        unseen: str = "null",
+        **reading: Any,
+    ) -> "Evaluation":
+        """How well the model predicts these rows, as a mapping of figures that prints as a table.
+
+        With `cv`, each of that many folds is scored by the same model fitted on the others.
+        """
+        from lineal.model.evaluation.assess import evaluate
+
+        return evaluate(self, data, reading, cv=cv, seed=seed, scale=scale, unseen=unseen)
+
+    def with_threshold(
+        self,
+        cost_false_positive: float = 1.0,
+        cost_false_negative: float = 1.0,
+        data: Any = None,
+        **reading: Any,
+    ) -> "Fit":
+        """A copy that decides between two classes at the least cost, and is saved so.
+
+        The threshold follows from the costs alone or, given data, is the cheapest on those rows.
+        """
+        from lineal.model.evaluation.assess import with_threshold
+
+        return with_threshold(self, cost_false_positive, cost_false_negative, data, reading)
+
+    def plot(self, kind: str = "coefficients", data: Any = None, **reading: Any) -> "Figure":
+        """A matplotlib figure. A kind that does not suit the model gets a list of those that do.
+
+        The kinds are "fit", "boundary", "projection", "coefficients", "effects", "roc",
+        "calibration", "residuals", "path", "loss" and "contours".
+        """
+        from lineal.model.plotting import plot
+
+        return plot(self, kind, data, reading)
+
+    def report(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
+        """Write one HTML page: the summary, the plots that suit and, given data, the evaluation."""
+        from lineal.model.plotting import report
+
+        report(self, path, data, reading)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `lineal.load` reads."""
         from lineal.model.storage import save
@@ -264,6 +317,11 @@ class Fit:
     def require_likelihood(self, action: str) -> None:
         if self.model not in LIKELIHOODS or self.options.penalised:
             raise LinealError(f"{action} needs an unpenalised linear, logistic or glm model.")
+
+    def _repr_html_(self) -> str:
+        from lineal.report.summary import summary
+
+        return summary(self).html
 
     def __repr__(self) -> str:
         formula = quoted(self.formula, 200) if self.formula else f"{len(self.schema.terms):,} terms"

@@ -1,23 +1,19 @@
-"""The summary of a fit as plain text."""
+"""The summary of a fit in words and tables."""
 
 import math
-import textwrap
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lineal.report.coefficients import coefficient_columns, ratio_name
+from lineal.report.layout import Figures, Grid, Part, Prose, as_html, as_text, number
 from lineal.runtime.errors import counted, listing, printable, quoted
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from lineal.model.result import Fit
 
 MOST_ROWS = 2000
-_WIDTH = 100
 _TITLES = {
     "linear": "Linear regression",
     "logistic": "Logistic regression",
@@ -41,38 +37,46 @@ _STATISTICS = {
     "smearing": "Smearing factor",
 }
 _SAID_ELSEWHERE = ("nobs", "rows_dropped", "clusters", "separated_rows", "firth_penalty")
+_ON_THRESHOLD = ("threshold", "cost_false_positive", "cost_false_negative")
 
 
 class Summary(str):
-    """Text that shows as itself in a notebook or at the prompt."""
+    """Text that shows as itself at the prompt, and as tables in a notebook."""
+
+    html = ""
 
     def __repr__(self) -> str:
         return str(self)
 
+    def _repr_html_(self) -> str:
+        return self.html
+
 
 def summary(fit: "Fit") -> Summary:
+    formula = f": {printable(' '.join(fit.formula.split()))}" if fit.formula else ""
+    notes = [f"{'Warning' if kind else 'Note'}: {text}" for text, kind in fit.estimate.notes]
     parts = [
-        "\n".join([title(fit), *map(_wrapped, description(fit))]),
-        aligned(coefficient_rows(fit), left=1 + (np.ndim(fit.coef) > 1)),
-        _in_columns(figures(fit)),
-        "\n".join(
-            _wrapped(f"{'Warning' if kind else 'Note'}: {text}")
-            for text, kind in fit.estimate.notes
-        ),
+        Prose(list(description(fit)), model_name(fit) + formula),
+        *estimates(fit),
+        Prose(notes),
     ]
-    return Summary("\n\n".join(filter(None, parts)))
+    text = Summary(as_text(parts))
+    text.html = as_html(parts)
+    return text
 
 
-def title(fit: "Fit") -> str:
-    name = _TITLES.get(fit.model, "")
+def estimates(fit: "Fit") -> list[Part]:
+    return [Grid(coefficient_rows(fit), left=np.ndim(fit.coef)), Figures(figures(fit))]
+
+
+def model_name(fit: "Fit") -> str:
     if fit.model == "glm" and fit.family is not None:
-        family = fit.family.name.replace("_", " ") + f" (power {fit.options.power})" * bool(
-            fit.options.power
-        )
-        name = f"Generalised linear model, {family} with {fit.family.link.name} link"
-    elif fit.model == "logistic" and len(fit.classes or ()) > 2:
-        name = "Softmax regression"
-    return f"{name}: {printable(' '.join(fit.formula.split()))}" if fit.formula else name
+        family = fit.family.name.replace("_", " ")
+        power = f" (power {fit.options.power})" * bool(fit.options.power)
+        return f"Generalised linear model, {family}{power} with {fit.family.link.name} link"
+    if fit.model == "logistic" and len(fit.classes or ()) > 2:
+        return "Softmax regression"
+    return _TITLES[fit.model]
 
 
 def description(fit: "Fit") -> Iterator[str]:
@@ -95,21 +99,29 @@ def description(fit: "Fit") -> Iterator[str]:
             f"Classes: {listing(classes, 20)}."
             + f" The reference is {quoted(classes[0])}." * against
         )
+    if "threshold" in stats:
+        yield threshold_rule(fit)
+    yield from _method(fit)
+
+
+def _method(fit: "Fit") -> Iterator[str]:
+    options, stats = fit.options, fit.stats
     if options.firth:
         yield "Estimates are Firth's bias-reduced ones."
     if options.penalised and fit.model != "svm":
-        kind = {0: "Ridge", 1: "Lasso"}.get(
-            options.l1_ratio, f"Elastic-net (l1_ratio {options.l1_ratio:g})"
-        )  # type: ignore[call-overload]
+        mixed = f"Elastic-net (l1_ratio {options.l1_ratio:g})"
+        kind = {0.0: "Ridge", 1.0: "Lasso"}.get(options.l1_ratio, mixed)
         columns = "standardised" if options.standardize else "raw"
         yield f"{kind} penalty on {columns} columns, so there are no standard errors or p-values."
     if options.covariance == "cluster":
-        yield f"Standard errors are clustered on {stats.get('clusters', 0):,} groups of {quoted(options.cluster)}."
+        groups = f"{stats.get('clusters', 0):,.0f} groups of {quoted(options.cluster)}"
+        yield f"Standard errors are clustered on {groups}."
     elif options.covariance != "classical":
         yield f"Standard errors are robust ({options.covariance})."
+    aimed_at = fit.model in ("perceptron", "tanh")
     endings = {
         "converged": "Converged in",
-        "separated": "Found separation in",
+        "separated": "Separated the classes in" if aimed_at else "Found separation in",
         "limit": "Stopped at the limit, after",
     }
     if fit.estimate.steps > 1 or fit.status != "converged":
@@ -118,7 +130,8 @@ def description(fit: "Fit") -> Iterator[str]:
 
 def figures(fit: "Fit") -> list[tuple[str, str]]:
     """The statistics of a fit, named and formatted."""
-    stats = {k: v for k, v in fit.stats.items() if k not in _SAID_ELSEWHERE and not math.isnan(v)}
+    hidden = _SAID_ELSEWHERE + _ON_THRESHOLD
+    stats = {k: v for k, v in fit.stats.items() if k not in hidden and not math.isnan(v)}
     names = dict(_STATISTICS)
     if fit.model in ("linear", "nonlinear"):
         names |= {"deviance": "Residual sum of squares", "dispersion": "Residual std. error"}
@@ -164,6 +177,8 @@ def _cell(key: str, value: Any) -> str:
         return printable(str(value))
     if math.isnan(value):
         return "aliased" if key == "estimate" else ""
+    if key.endswith("_ratio") and 0 < abs(value - 1) < 0.005:  # Four digits would print 1.
+        return f"{value:.{min(9, 1 - math.floor(math.log10(abs(value - 1))))}f}"
     if key == "p_value":
         return "<0.0001" if value < 1e-4 else f"{value:.4f}"
     return (
@@ -173,48 +188,16 @@ def _cell(key: str, value: Any) -> str:
     )
 
 
-def number(value: float, digits: int = 4) -> str:
-    """Significant digits, in scientific notation only for extreme sizes."""
-    if math.isinf(value):
-        return "+inf" if value > 0 else "-inf"
+def threshold_rule(fit: "Fit") -> str:
+    stats, measure = (
+        fit.stats,
+        "score" if fit.model in ("perceptron", "tanh", "svm") else "probability",
+    )
+    event = quoted((fit.classes or [None])[-1])
+    rule = f"{event} is predicted from a {measure} of {number(stats['threshold'])}"
+    if "cost_false_positive" not in stats:
+        return f"{rule}."
     return (
-        f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
+        f"{rule}, as a false positive costs {stats['cost_false_positive']:g} and a false negative "
+        f"{stats['cost_false_negative']:g}."
     )
-
-
-def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Rows of cells as lines. The first `left` columns are flush left, and the rest flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if k < left else cell.rjust(width)
-            for k, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
-
-
-def frame_text(frame: "pl.DataFrame") -> str:
-    """A whole data frame as aligned text."""
-
-    def cell(value: Any) -> str:
-        return (
-            number(value, 6)
-            if isinstance(value, float)
-            else printable(str(value)) * (value is not None)
-        )
-
-    rows = [frame.columns, *frame.iter_rows()]
-    return aligned([[cell(value) for value in row] for row in rows], left=0)
-
-
-def _in_columns(pairs: Sequence[tuple[str, str]]) -> str:
-    height = -(-len(pairs) // 3)
-    columns = [
-        aligned(pairs[k : k + height]).splitlines() for k in range(0, len(pairs), height or 1)
-    ]
-    return "\n".join("      ".join(line).rstrip() for line in zip_longest(*columns, fillvalue=""))
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False, break_long_words=False)

@@ -1,0 +1,125 @@
+"""Summaries of predictions against outcomes. Those of separate chunks add up with `+`."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lineal.runtime.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Weighted sums. `spread` is the sum of squares of y about its own `mean`."""
+
+    weight: float
+    mean: float
+    spread: float
+    squared: float
+    absolute: float
+
+    @staticmethod
+    def of(y: Floats, mu: Floats, weight: Floats) -> "Errors":
+        total, error = float(weight.sum()), np.abs(y - mu)
+        mean = float(y[0] + weight @ (y - y[0]) / total) if total else 0.0
+        sums = (float(weight @ values) for values in ((y - mean) ** 2, error**2, error))
+        return Errors(total, mean, *sums)
+
+    def __add__(self, other: "Errors") -> "Errors":
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight if weight else 0.0
+        spread = self.spread + other.spread + gap * gap * self.weight * share
+        squared, absolute = self.squared + other.squared, self.absolute + other.absolute
+        return Errors(weight, self.mean + gap * share, spread, squared, absolute)
+
+    def figures(self) -> dict[str, float]:
+        return {
+            "r2": 1 - self.squared / self.spread if self.spread else math.nan,
+            "rmse": math.sqrt(self.squared / self.weight),
+            "mae": self.absolute / self.weight,
+        }
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The weight of events and of other rows at each distinct score, in rising order.
+
+    Scores are held as integers in the same order. Past `most` of them, their last `blur` bits are
+    dropped. All chunks share that grid, so the sum does not depend on how the rows were split.
+    """
+
+    keys: Integers
+    events: Floats
+    others: Floats
+    most: float
+    blur: int = 0
+
+    @staticmethod
+    def of(score: Floats, event: Floats, weight: Floats, most: float = math.inf) -> "Ranking":
+        """`event` is 0, 1 or a proportion."""
+        keys = _flipped((score + 0.0).view(np.int64))
+        order = keys.argsort()
+        event, weight = event[order], weight[order]
+        return Ranking(keys[order], weight * event, weight * (1 - event), most)._pooled()
+
+    def __add__(self, other: "Ranking") -> "Ranking":
+        keys = np.concatenate([self.keys, other.keys])
+        order = keys.argsort(kind="stable")
+        events = np.concatenate([self.events, other.events])[order]
+        others = np.concatenate([self.others, other.others])[order]
+        return Ranking(keys[order], events, others, self.most, max(self.blur, other.blur))._pooled()
+
+    def _pooled(self) -> "Ranking":
+        if not len(self.keys):
+            return self
+        blur, changed = self.blur, (self.keys[1:] ^ self.keys[:-1]).view(np.uint64)
+        while np.count_nonzero(changed >> blur) >= self.most:
+            blur += 1
+        starts = np.flatnonzero(np.append(True, changed >> blur != 0))
+        sums = (np.add.reduceat(weights, starts) for weights in (self.events, self.others))
+        return Ranking(self.keys[starts] >> blur << blur, next(sums), next(sums), self.most, blur)
+
+    @property
+    def scores(self) -> Floats:
+        return _flipped(self.keys).view(np.float64)
+
+    def auc(self) -> tuple[float, float]:
+        """The chance that an event outscores another row, and the most that blurring changed it."""
+        if not (pairs := float(self.events.sum() * self.others.sum())):
+            return math.nan, 0.0
+        ties = float(self.events @ self.others) / 2
+        wins = float(self.events @ self.others.cumsum()) - ties
+        return min(wins / pairs, 1.0), ties / pairs if self.blur else 0.0
+
+    def roc(self) -> tuple[Floats, Floats]:
+        """The false and the true positive rate, as the threshold falls past each score."""
+        false, true = (
+            np.append(0, weights[::-1].cumsum()) for weights in (self.others, self.events)
+        )
+        return false / false[-1], true / true[-1]
+
+    def calibration(self, predicted: Floats, groups: int = 10) -> dict[str, Floats]:
+        """Groups of about equal weight, given the probability at each score. Ties stay together."""
+        weight = self.events + self.others
+        group = ((weight.cumsum() - weight / 2) * (groups / weight.sum())).astype(np.intp)
+        starts = np.flatnonzero(np.diff(np.minimum(group, groups - 1), prepend=-1))
+        total = np.add.reduceat(weight, starts)
+        return {
+            "predicted": np.add.reduceat(weight * predicted, starts) / total,
+            "observed": np.add.reduceat(self.events, starts) / total,
+            "weight": total,
+        }
+
+    def cheapest_cut(self, false_positive: float, false_negative: float) -> float:
+        """The score from which to predict the event, midway between the two that it divides."""
+        extra = false_negative * self.events - false_positive * self.others
+        best = int(np.append(0, extra.cumsum()).argmin())
+        if best in (0, len(extra)):
+            return math.inf if best else -math.inf
+        below, above = self.scores[best - 1 : best + 1]
+        return float(above if self.blur else max((below + above) / 2, np.nextafter(below, above)))
+
+
+def _flipped(bits: Integers) -> Integers:
+    """The bits of floats as integers that sort as the floats do, and back again."""
+    return bits ^ ((bits >> 63) & np.int64(2**63 - 1))

@@ -1,0 +1,138 @@
+"""The result of `Fit.evaluate`, and how it reads."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lineal.inference.metrics import Ranking
+from lineal.report.layout import Figures, Grid, Part, Prose, as_html, as_text, number
+from lineal.report.summary import threshold_rule
+from lineal.runtime.errors import printable, quoted
+
+if TYPE_CHECKING:
+    from lineal.model.result import Fit
+    from lineal.report.scene import Sample
+
+_FIGURES = {
+    "r2": "R-squared",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "accuracy": "Accuracy",
+    "auc": "AUC",
+    "auc_error": "AUC is within",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "deviance": "Deviance",
+    "precision": "Precision",
+    "recall": "Recall",
+    "specificity": "Specificity",
+    "cost": "Mean cost",
+}
+_LISTS = ("largest_errors", "least_confident", "most_confident", "confident_mistakes")
+_MOST_CLASSES = 20  # In a confusion matrix that is still legible.
+_ROWS_SHOWN = 5
+
+
+@dataclass(repr=False, eq=False)
+class Evaluation(Mapping[str, Any]):
+    """Figures by name. `causes` counts the reasons why rows were left out."""
+
+    fit: "Fit"
+    figures: dict[str, Any]
+    folds: int | None
+    scale: str
+    causes: dict[str, int]
+    rankings: dict[int, Ranking]
+    sample: "Sample | None"
+
+    def __getitem__(self, name: str) -> Any:
+        return self.figures[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.figures)
+
+    def __len__(self) -> int:
+        return len(self.figures)
+
+    def __repr__(self) -> str:
+        return as_text(self.parts())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.parts())
+
+    def parts(self) -> list[Part]:
+        named = [(label, number(self[name])) for name, label in _FIGURES.items() if name in self]
+        tables = [self._confusion(), self._calibration(), *map(self._listed, _LISTS)]
+        return [Prose(list(self._description())), Figures(named), *filter(None, tables)]
+
+    def _description(self) -> Iterator[str]:
+        fit, weights = self.fit, self.fit.options.weights
+        rows = f"{self['nobs']:,.10g} rows" + f", weighted by {quoted(weights)}" * bool(weights)
+        yield (
+            f"{self.folds}-fold cross-validation on {rows}."
+            if self.folds
+            else f"Evaluated on {rows}."
+        )
+        if self.causes:
+            causes = "; ".join(f"{cause} ({count:,})" for cause, count in self.causes.items())
+            yield f"Left out {self['rows_dropped']:,} more: {causes}."
+        if not self.folds and self._on_training_rows():
+            yield "These appear to be the training rows, which flatter a model. Use new rows or cv."
+        if self.scale != "model":
+            yield "R-squared, RMSE and MAE are on the original scale of the response."
+        if "accuracy" in self:
+            totals, classes = self["confusion"].sum(axis=1), fit.classes or []
+            guess = (
+                f"Always predicting {quoted(classes[totals.argmax()])} would have an accuracy of"
+            )
+            yield f"{guess} {number(totals.max() / totals.sum())}."
+        if "threshold" in self:
+            yield threshold_rule(fit)
+
+    def _on_training_rows(self) -> bool:
+        stats = self.fit.stats
+        if self["nobs"] != stats["nobs"]:
+            return False
+        comparable = (
+            "deviance" in self and "deviance" in stats and not self.fit.options.class_weight
+        )
+        return not comparable or bool(np.isclose(self["deviance"], stats["deviance"], rtol=1e-4))
+
+    def _confusion(self) -> Grid | None:
+        names = [printable(str(label)) for label in self.fit.classes or ()]
+        if not names:
+            return None
+        counts = self["confusion"]
+        if len(names) <= _MOST_CLASSES:
+            rows = [[name, *map(_count, row)] for name, row in zip(names, counts, strict=True)]
+            return Grid([["Actual \\ predicted", *names], *rows], caption="Confusion matrix")
+        wrong = counts * (1 - np.eye(len(names)))
+        worst = zip(*np.unravel_index(np.argsort(-wrong, None)[:10], wrong.shape), strict=True)
+        rows = [[names[i], names[j], _count(wrong[i, j])] for i, j in worst if wrong[i, j]]
+        return Grid([["Actual", "Predicted", "Rows"], *rows], 2, "Most frequent confusions")
+
+    def _calibration(self) -> Grid | None:
+        if "calibration" not in self:
+            return None
+        header = ["Predicted", "Observed", "Weight" if self.fit.options.weights else "Rows"]
+        rows = [[f"{p:.4f}", f"{o:.4f}", _count(w)] for p, o, w in self["calibration"].iter_rows()]
+        of = " of the predicted class" * (len(self.rankings) > 1)
+        return Grid([header, *rows], 0, f"Calibration{of}")
+
+    def _listed(self, name: str) -> Grid | None:
+        if name not in self or not len(frame := self[name].drop("row").head(_ROWS_SHOWN)):
+            return None
+        header, classes = [column.capitalize() for column in frame.columns], self.fit.classes or []
+        if len(classes) == 2 and header[-1] == "Probability":
+            header[-1] = f"P({printable(str(classes[1]))})"
+        rows = [
+            [number(cell) if isinstance(cell, float) else printable(str(cell)) for cell in row]
+            for row in frame.iter_rows()
+        ]
+        return Grid([header, *rows], 3 if classes else 1, name.replace("_", " ").capitalize())
+
+
+def _count(weight: float) -> str:
+    return f"{weight:,.0f}" if weight % 1 == 0 else number(weight)

@@ -1,0 +1,116 @@
+"""Prose, figures and tables, laid out as plain text or as HTML."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from html import escape
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lineal.runtime.errors import printable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_WIDTH = 100
+
+
+class Prose(NamedTuple):
+    """Paragraphs, of which the first may be a title."""
+
+    lines: Sequence[str]
+    title: str = ""
+
+    def text(self) -> str:
+        wrapper = textwrap.TextWrapper(_WIDTH, break_on_hyphens=False, break_long_words=False)
+        return "\n".join(filter(None, [self.title, *map(wrapper.fill, map(printable, self.lines))]))
+
+    def html(self) -> str:
+        title = f"<p><strong>{escape(self.title)}</strong></p>" * bool(self.title)
+        return title + f"<p>{'<br>'.join(escape(printable(line)) for line in self.lines)}</p>"
+
+
+class Figures(NamedTuple):
+    """Named numbers."""
+
+    pairs: Sequence[tuple[str, str]]
+
+    def text(self) -> str:
+        height = -(-len(self.pairs) // 3) or 1
+        starts = range(0, len(self.pairs), height)
+        columns = [Grid(self.pairs[k : k + height]).text().splitlines() for k in starts]
+        return "\n".join("      ".join(row).rstrip() for row in zip_longest(*columns, fillvalue=""))
+
+    def html(self) -> str:
+        cells = "".join(
+            '<span style="display:inline-block;margin:0 2em .6em 0">'
+            f"<small>{escape(name)}</small><br><b>{escape(value)}</b></span>"
+            for name, value in self.pairs
+        )
+        return f'<div class="figures">{cells}</div>'
+
+
+class Grid(NamedTuple):
+    """A header and rows. The first `left` columns are flush left, and the rest flush right."""
+
+    rows: Sequence[Sequence[str]]
+    left: int = 1
+    caption: str = ""
+
+    def text(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
+        lines = (
+            "  ".join(
+                cell.ljust(width) if k < self.left else cell.rjust(width)
+                for k, (cell, width) in enumerate(zip(row, widths, strict=True))
+            ).rstrip()
+            for row in self.rows
+        )
+        return "\n".join(filter(None, [self.caption, *lines]))
+
+    def html(self) -> str:
+        def line(tag: str, row: Sequence[str]) -> str:
+            sides = ["left"] * self.left + ["right"] * len(row)
+            cells = (
+                f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+                for side, cell in zip(sides, row, strict=False)
+            )
+            return f"<tr>{''.join(cells)}</tr>"
+
+        caption = f"<caption>{escape(self.caption)}</caption>" * bool(self.caption)
+        head, body = line("th", self.rows[0]), "".join(line("td", row) for row in self.rows[1:])
+        table = f"<table>{caption}<thead>{head}</thead><tbody>{body}</tbody></table>"
+        return f'<div class="grid">{table}</div>'
+
+
+Part = Prose | Figures | Grid
+
+
+def as_text(parts: Iterable[Part]) -> str:
+    return "\n\n".join(filter(None, (part.text() for part in parts)))
+
+
+def as_html(parts: Iterable[Part]) -> str:
+    """The classes keep a notebook from reading users' dollar signs as mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(p.html() for p in parts)}</div>'
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Significant digits, in scientific notation only for extreme sizes."""
+    if math.isinf(value):
+        return "+inf" if value > 0 else "-inf"
+    if 10 ** (digits - 1) <= abs(value) < 1e10:
+        return f"{value:,.0f}"
+    return "undefined" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
+
+
+def frame_text(frame: "pl.DataFrame") -> str:
+    """A whole data frame as aligned text."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return number(value, 6)
+        return "" if value is None else printable(str(value))
+
+    rows = [frame.columns, *frame.iter_rows()]
+    return Grid([[cell(value) for value in row] for row in rows], left=0).text()

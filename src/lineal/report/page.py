@@ -1,0 +1,71 @@
+"""The report: one HTML page that needs nothing outside itself."""
+
+import warnings
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+from io import BytesIO
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+from matplotlib import rc_context
+
+import lineal
+from lineal.report import plots, summary
+from lineal.report.layout import as_html
+from lineal.report.plots.canvas import Plot
+from lineal.report.scene import Scene
+from lineal.report.slider import slider
+from lineal.runtime import progress
+from lineal.runtime.errors import printable
+
+_SECTIONS = {
+    "model": ("fit", "boundary", "projection", "coefficients", "effects"),
+    "checks": ("roc", "calibration", "residuals"),
+    "training": ("loss", "contours", "path"),
+}
+
+
+def page(scene: Scene) -> str:
+    fit, evaluation, kinds = scene.fit, scene.evaluation, plots.suitable(scene)
+    if "fit" in kinds:
+        kinds.remove("effects")
+    images = {}
+    for done, kind in enumerate(kinds):
+        progress.report("Drawing plots", done, len(kinds))
+        images[kind] = _image(plots.draw(scene, kind))
+    script = _resource("slider.js")
+    checks = [] if evaluation is None else evaluation.parts()
+    template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return template.from_string(_resource("page.html")).render(
+        name=summary.model_name(fit),
+        formula=printable(" ".join((fit.formula or "").split())),
+        description=list(map(printable, summary.description(fit))),
+        warnings=[printable(text) for text, kind in fit.estimate.notes if kind],
+        notes=[printable(text) for text, kind in fit.estimate.notes if not kind],
+        estimates=Markup(as_html(summary.estimates(fit))),
+        figures=Markup(as_html(checks[:2])) if checks else None,
+        tables=Markup(as_html(checks[2:])),
+        images={name: [images[k] for k in of if k in images] for name, of in _SECTIONS.items()},
+        slider=slider(scene),
+        script=Markup(script),
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        version=lineal.__version__,
+    )
+
+
+def _resource(name: str) -> str:
+    return files("lineal.report").joinpath(name).read_text(encoding="utf-8")
+
+
+def _image(figure: Plot) -> dict[str, Any]:
+    """Text stays text in the SVG, so the browser finds a font for any script."""
+    with warnings.catch_warnings(), rc_context({"svg.fonttype": "none", "svg.hashsalt": "lineal"}):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(image := BytesIO(), format="svg", dpi=160, metadata={"Date": None})
+    return {
+        "data": b64encode(image.getvalue()).decode(),
+        "title": figure.get_suptitle(),
+        "wide": figure.get_figwidth() > 7,
+    }

@@ -1,0 +1,79 @@
+"""The kinds of plot, and which suit a fit."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lineal.report.plots import boundary, checks, effects, estimates, training
+from lineal.report.plots.canvas import Plot
+from lineal.report.scene import MOST_VARIABLES, Scene
+from lineal.runtime.errors import LinealError, listing, quoted, suggestion
+
+
+class Kind(NamedTuple):
+    draw: Callable[[Scene], Plot]
+    suits: Callable[[Scene], object]
+    needs: str
+
+
+def _one_curve(s: Scene) -> bool:
+    groups = [len(p.levels) for p in s.predictors if p.levels]
+    simple = len(s.numeric) == 1 and len(groups) <= 1 and sum(groups) <= 8 and not s.held
+    return simple and (not s.fit.classes or (len(s.fit.classes) == 2 and s.has_probabilities))
+
+
+def _has_curves(s: Scene) -> bool:
+    rankings = s.evaluation.rankings.values() if s.evaluation else ()
+    return any(ranking.events.any() and ranking.others.any() for ranking in rankings)
+
+
+KINDS = {
+    "fit": Kind(effects.fitted_curve, _one_curve, "one numeric predictor and at most one category"),
+    "boundary": Kind(
+        boundary.regions, boundary.is_planar, "a classifier on two numeric columns and no others"
+    ),
+    "projection": Kind(
+        boundary.projection,
+        lambda s: s.fit.model == "fisher" and s.sample and s.sample.columns,
+        "Fisher's discriminant, and data",
+    ),
+    "coefficients": Kind(estimates.coefficients, lambda s: True, ""),
+    "effects": Kind(
+        effects.effects,
+        lambda s: 0 < len(s.predictors) <= MOST_VARIABLES,
+        f"from 1 to {MOST_VARIABLES} predictors, and data unless the fit has a linear formula",
+    ),
+    "roc": Kind(checks.roc, _has_curves, "a classifier, and data with at least two classes"),
+    "calibration": Kind(
+        checks.calibration,
+        lambda s: s.evaluation and s.has_probabilities,
+        "a model with probabilities, and data",
+    ),
+    "residuals": Kind(
+        checks.residuals,
+        lambda s: s.sample and s.fit.family,
+        "a regression or a two-class logistic model, and data",
+    ),
+    "path": Kind(training.path, lambda s: "cv_alphas" in s.fit.details, "a fit with alpha='cv'"),
+    "loss": Kind(training.loss_curve, training.has_losses, "a fit with trace=True"),
+    "contours": Kind(
+        training.contours,
+        training.has_contours,
+        "a fit of a smooth loss and two or more coefficients with trace=True, and data",
+    ),
+}
+
+
+def suitable(scene: Scene) -> list[str]:
+    return [name for name, kind in KINDS.items() if kind.suits(scene)]
+
+
+def draw(scene: Scene, kind: str) -> Plot:
+    choices = suitable(scene)
+    if kind in choices:
+        return KINDS[kind].draw(scene)
+    if isinstance(kind, str) and kind in KINDS:
+        problem = f"The plot {quoted(kind)} needs {KINDS[kind].needs}."
+    else:
+        problem = f"There is no plot {quoted(kind)}. {suggestion(kind, KINDS)}"
+    given = "this model" if scene.evaluation else "this model without data"
+    raise LinealError(f"{problem} These suit {given}: {listing(choices, len(KINDS))}.")

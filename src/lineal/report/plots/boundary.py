@@ -1,0 +1,96 @@
+"""Classes in a plane: decision regions, and Fisher's axes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from lineal.report.plots.canvas import INK, Plot, canvas, colour, label_axis, legend, points
+from lineal.report.scene import Columns, Scene
+from lineal.runtime.arrays import Floats
+
+
+def is_planar(scene: Scene) -> bool:
+    return bool(scene.fit.classes) and len(scene.predictors) == len(scene.numeric) == 2
+
+
+class Plane(NamedTuple):
+    """A grid over the two predictors, a little wider than the data."""
+
+    x: Floats
+    y: Floats
+    rows: Any
+
+    @staticmethod
+    def of(scene: Scene, size: int) -> "Plane":
+        sides = []
+        for p in scene.predictors:
+            seen = [p.low, p.high, *(scene.sample.columns[p.name] if scene.sample else ())]
+            low, high = np.nanmin(seen), np.nanmax(seen)
+            margin = 0.06 * (high - low) or 1.0
+            sides.append(np.linspace(low - margin, high + margin, size))
+        grids = zip(scene.predictors, np.meshgrid(*sides), strict=True)
+        rows = scene.rows({p.name: grid.ravel() for p, grid in grids})
+        return Plane(*sides, scene.fit.schema.new_rows(rows))  # type: ignore[call-arg]
+
+    def leads(self, coef: Floats, classes: int, boundary: float) -> Floats:
+        """[class, y, x]: how far each class's score is above the best of the others."""
+        eta = self.rows.scores(coef)
+        if classes == 2:  # A score on the boundary counts as the event.
+            eta = np.clip(eta - boundary, -1e300, 1e300)
+            eta[eta == 0] = 1e-100
+        eta = np.vstack([np.zeros((classes - len(eta), eta.shape[1])), eta])
+        second, best = np.sort(eta, axis=0)[-2:]
+        leads = np.where(eta == best, best - second, eta - best)
+        return leads.reshape(classes, len(self.y), len(self.x))
+
+
+def regions(scene: Scene) -> Plot:
+    fit, sample, classes = scene.fit, scene.sample, scene.fit.classes or []
+    plane, margin = Plane.of(scene, 200), fit.model == "svm" and len(classes) == 2
+    caption = "Dashes mark the margin" + ", and rings the rows on or inside it" * bool(sample)
+    caption = f"{caption}. " * margin + (sample.caption if sample else "")
+    figure, (ax,) = canvas("Decision regions", caption, size=(6.4, 4.8))
+    leads = np.ma.masked_invalid(plane.leads(fit.estimate.coef, len(classes), scene.boundary))
+    for k, lead in enumerate(leads):
+        if lead.max() > 0:
+            ax.contourf(plane.x, plane.y, lead, [0, lead.max()], colors=[colour(k)], alpha=0.12)
+        if lead.min() < 0 < lead.max():
+            ax.contour(plane.x, plane.y, lead, [0], colors=INK, linewidths=1.2)
+    if margin:
+        score = plane.rows.scores(fit.estimate.coef).reshape(leads[0].shape)
+        ax.contour(plane.x, plane.y, score, [-1, 1], colors=INK, linewidths=0.8, linestyles="--")
+    if sample:
+        x, y = (sample.columns[p.name] for p in scene.predictors)
+        points(ax, x, y, [colour(int(k)) for k in sample.y])
+        if margin:
+            near = (2 * sample.y - 1) * sample.eta[0] <= 1 + 1e-3
+            ax.scatter(x[near], y[near], 50, "none", edgecolors=INK, linewidths=0.5, alpha=0.6)
+    for axis, predictor in zip((ax.xaxis, ax.yaxis), scene.predictors, strict=True):
+        label_axis(axis, predictor)
+    ax.grid(False)
+    _class_legend(ax, scene)
+    return figure
+
+
+def projection(scene: Scene) -> Plot:
+    sample = scene.sample
+    assert sample
+    first, *others = scene.fit.project(Columns(sample.columns, sample.kinds, len(sample.y))).T
+    figure, (ax,) = canvas("Rows on the discriminant axes", sample.caption)
+    if others:
+        points(ax, first, others[0], [colour(int(k)) for k in sample.y])
+    else:
+        edges = np.histogram_bin_edges(first, 40)
+        for k in np.unique(sample.y).astype(int):
+            ax.hist(first[sample.y == k], edges, color=colour(k), alpha=0.55)  # type: ignore[arg-type]
+    ax.set(xlabel="First axis", ylabel="Second axis" if others else "Rows")
+    _class_legend(ax, scene)
+    return figure
+
+
+def _class_legend(ax: Axes, scene: Scene) -> None:
+    classes = scene.fit.classes or []
+    marks = [Line2D([], [], color=colour(k), marker="o", ls="") for k in range(len(classes))]
+    legend(ax, marks, classes, scene.fit.schema.response.name)

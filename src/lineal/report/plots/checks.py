@@ -1,0 +1,119 @@
+"""Predictions against outcomes: residuals, the ROC curve and calibration."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from lineal.report.layout import number
+from lineal.report.plots.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    Plot,
+    canvas,
+    colour,
+    legend,
+    plain,
+    points,
+)
+from lineal.report.scene import Sample, Scene
+from lineal.runtime.arrays import Floats
+
+
+def residuals(scene: Scene) -> Plot:
+    fit, sample = scene.fit, scene.sample
+    assert sample
+    assert fit.family
+    assert scene.losses
+    mu = fit.family.link.mean(sample.eta[0])
+    if fit.classes:
+        return _binned_residuals(sample, mu)
+    weight = np.ones(len(mu)) if fit.options.frequency else sample.weight
+    loss = np.maximum(scene.losses(sample.y, sample.eta, weight), 0)
+    residual = np.sign(sample.y - mu) * np.sqrt(2 * loss)
+    normal = fit.family.name == "gaussian"
+    caption = f"The orange line joins local means, and should be flat. {sample.caption}"
+    figure, axes = canvas("Residuals", caption, 1 + normal, size=(9.6, 4) if normal else (6.4, 4.4))
+    points(axes[0], mu, residual)
+    axes[0].axhline(0, color=GREY, linewidth=0.9)
+    groups = np.array_split(mu.argsort(), max(1, min(20, len(mu) // 30)))
+    axes[0].plot(*np.array([[mu[g].mean(), residual[g].mean()] for g in groups]).T, color=ORANGE)
+    name = "Deviance residual" if not normal else "Residual"
+    name = name if (weight == 1).all() else f"Weighted {name.lower()}"
+    axes[0].set(xlabel=f"Predicted {plain(fit.schema.response.name)}", ylabel=name)
+    if mu.min() > 0 and mu.max() > 50 * mu.min() and not normal:
+        axes[0].set_xscale("log")
+    if normal:
+        quantiles = np.array([NormalDist().inv_cdf((k + 0.5) / len(mu)) for k in range(len(mu))])
+        low, high = np.quantile(residual, [0.25, 0.75])
+        axes[1].plot(quantiles, (low + high) / 2 + quantiles * (high - low) / 1.349, color=BLUE)
+        points(axes[1], quantiles, np.sort(residual))
+        axes[1].set(xlabel="Quantile of a normal distribution", ylabel=name)
+    return figure
+
+
+def _binned_residuals(sample: Sample, mu: Floats) -> Plot:
+    """Residuals of 0 and 1 show nothing until they are averaged."""
+    caption = "Each point is the mean of rows with similar predictions. About 95% should lie in "
+    figure, (ax,) = canvas("Binned residuals", f"{caption}the band. {sample.caption}")
+    groups = np.array_split(mu.argsort(), min(40, int(len(mu) ** 0.5)))
+    shares = [(g, sample.weight[g] / sample.weight[g].sum()) for g in groups]
+    x, error, variance = np.array(
+        [[w @ mu[g], w @ (sample.y - mu)[g], w**2 @ (mu * (1 - mu))[g]] for g, w in shares]
+    ).T
+    reach = 1.96 * np.sqrt(np.abs(variance))
+    ax.fill_between(x, -reach, reach, color=BLUE, alpha=0.13, linewidth=0)
+    ax.axhline(0, color=GREY, linewidth=0.9)
+    points(ax, x, error, BLUE)
+    ax.set(xlabel="Predicted probability", ylabel="Observed minus predicted")
+    return figure
+
+
+def roc(scene: Scene) -> Plot:
+    found, classes = scene.evaluation, scene.fit.classes or []
+    assert found
+    curves = {k: r for k, r in found.rankings.items() if r.events.any() and r.others.any()}
+    several = len(found.rankings) > 1
+    marked = not several and "recall" in found
+    caption = "Each class against the rest. " * several + "The dot is the decision in use." * marked
+    caption += f"The first {len(COLOURS)} classes." * (len(curves) > len(COLOURS))
+    area = f"{'mean ' * several}AUC {found['auc']:.3f}"
+    figure, (ax,) = canvas(f"ROC curve, {area}", caption)
+    ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=0.9)
+    handles, names = [], []
+    for place, (k, ranking) in enumerate(list(curves.items())[: len(COLOURS)]):
+        false, true = ranking.roc()
+        if len(false) > 2000:  # Evenly along the curve, so that its steep start keeps its shape.
+            at = np.searchsorted(false + true, np.linspace(0, 2, 2000)).clip(1, len(false) - 1)
+            at = np.unique([at - 1, at])
+            false, true = false[at], true[at]
+        handles += ax.plot(false, true, color=colour(place), linewidth=1.8, clip_on=False)
+        names += [f"{classes[k]} ({number(ranking.auc()[0], 3)})"] if several else []
+    if marked:
+        ax.plot(1 - found["specificity"], found["recall"], "o", color=ORANGE, clip_on=False)
+    if several:
+        legend(ax, handles, names, "Class (AUC)")
+    ax.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(0, 1), ylim=(0, 1))
+    return figure
+
+
+def calibration(scene: Scene) -> Plot:
+    found, options = scene.evaluation, scene.fit.options
+    assert found
+    predicted, observed, weight = found["calibration"].to_numpy().T
+    counts = not options.weights or options.frequency or not scene.fit.classes
+    caption = "Rows in groups of equal size, which should lie on the dashed line."
+    figure, (ax,) = canvas("Calibration", caption + " Bars are 95% intervals." * counts)
+    ax.plot(predicted, observed, "o-", color=BLUE, linewidth=1.2, clip_on=False)
+    if counts:  # Wilson's interval, which is not empty at 0 and 1.
+        pull = 1.96**2 / weight
+        reach = np.sqrt(pull * np.abs(observed * (1 - observed)) + pull**2 / 4)
+        ends = [(observed + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1)]
+        ax.vlines(predicted, *ends, color=BLUE, linewidth=1.2, alpha=0.6)
+    top = min(1.0, max(ax.get_xlim()[1], ax.get_ylim()[1]))
+    ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=0.9)
+    ax.set(xlabel="Predicted probability", ylabel="Observed share", xlim=(0, top), ylim=(0, top))
+    if len(found.rankings) > 1:
+        ax.set(xlabel="Probability of the predicted class", ylabel="Share that is right")
+    return figure

@@ -1,0 +1,87 @@
+"""Coefficients with their intervals."""
+
+import math
+
+import numpy as np
+
+from lineal.report.coefficients import coefficient_columns
+from lineal.report.layout import number
+from lineal.report.plots.canvas import COLOURS, GREY, Plot, canvas, colour, legend, plain
+from lineal.report.scene import Scene
+
+_MOST_MARKS = 60
+
+
+def coefficients(scene: Scene) -> Plot:
+    fit, terms = scene.fit, scene.fit.terms
+    columns, steps = coefficient_columns(fit), _steps(scene)
+    estimate, low, high = (
+        np.reshape(columns.get(key, columns["estimate"] * np.nan), (-1, len(terms))) * steps
+        for key in ("estimate", "low", "high")
+    )
+    lines = min(len(estimate), len(COLOURS) - 1)
+    skipped = int(fit.schema.intercept and len(terms) > 1)
+    with np.errstate(all="ignore"):
+        size = np.abs(estimate) / (high - low if "low" in columns else 1)
+    size = np.where(np.isinf(estimate), np.inf, np.nan_to_num(size)).max(axis=0)[skipped:]
+    shown = skipped + np.sort(np.argsort(-size, kind="stable")[: min(30, _MOST_MARKS // lines)])
+    caption = ["Lines are 95% intervals."] * ("low" in columns)
+    if len(shown) < len(size):
+        measure = "most significant" if "low" in columns else "largest"
+        caption += [f"The {len(shown)} {measure} of {len(size):,} terms."]
+    caption += [f"The first {lines} classes."] * (lines < len(estimate))
+    height = max(2.4, 1.5 + len(shown) * (0.16 + 0.11 * lines))
+    figure, (ax,) = canvas("Coefficients", " ".join(caption), size=(6.4, height))
+    handles, first = [], (len(fit.classes or ()) - len(estimate)) * (lines > 1)
+    for k in range(lines):
+        at = np.arange(len(shown)) + 0.7 * ((k + 0.5) / lines - 0.5)
+        handles += ax.plot(estimate[k, shown], at, "o", color=colour(first + k), markersize=5)
+        ax.hlines(at, low[k, shown], high[k, shown], color=colour(first + k), linewidth=1.6)
+        for place, value in zip(at, estimate[k, shown], strict=True):
+            if math.isinf(value) or (math.isnan(value) and k == lines // 2):
+                text = "aliased" if math.isnan(value) else f"{number(value)}, by separation"
+                tint = colour(first + k) if math.isinf(value) else GREY
+                ax.text(
+                    0.02,
+                    place,
+                    text,
+                    transform=ax.get_yaxis_transform(),
+                    c=tint,
+                    size=8,
+                    va="center",
+                )
+    ax.axvline(0, color=GREY, linewidth=0.9)
+    labels = [plain(terms[j]) + f" (per {steps[j]:,.10g})" * bool(steps[j] != 1) for j in shown]
+    ax.set_yticks(range(len(shown)), labels)
+    ax.set(ylim=(len(shown) - 0.5, -0.5), xlabel=_meaning(scene))
+    if lines > 1:
+        legend(ax, handles, (fit.classes or [])[first:][:lines], fit.schema.response.name)
+    return figure
+
+
+def _steps(scene: Scene) -> np.ndarray:
+    """A round step for each plain number, so that dollars and rates can share an axis."""
+    ranges = {
+        p.name: p.high - p.low
+        for p in scene.numeric
+        if (2 if p.kind == "integer" else 0) < p.high - p.low < math.inf
+        and (p.low, p.high) != (0, 1)
+    }
+    return 10.0 ** np.round(np.log10([ranges.get(term, 8) / 8 for term in scene.fit.terms]))
+
+
+def _meaning(scene: Scene) -> str:
+    fit = scene.fit
+    response, link = plain(fit.schema.response.name, 30), fit.family and fit.family.link.name
+    if fit.model == "nonlinear":
+        return "Estimate"
+    if fit.model == "logistic" or link == "logit":
+        classes = fit.classes or [fit.schema.response.name]
+        of = (
+            f"against {plain(classes[0], 20)}"
+            if len(classes) > 2
+            else f"of {plain(classes[-1], 20)}"
+        )
+        return f"Change in log odds {of}"
+    meanings = {"identity": response, "log": f"log of mean {response}"}
+    return f"Change in {meanings.get(link or '', 'score')}"

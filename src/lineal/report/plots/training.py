@@ -1,0 +1,135 @@
+"""How a fit was found: the loss by step, the descent on its contours, and the penalty's path."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from lineal.report.layout import number
+from lineal.report.plots.canvas import BLUE, GREY, INK, ORANGE, Plot, canvas, colour, legend, plain
+from lineal.report.scene import Columns, Scene
+from lineal.runtime.arrays import Floats
+
+_CONTOUR_ROWS = 2000
+
+
+def visited(scene: Scene) -> Floats:
+    """[step, line, column]: the first coefficients, if known, then those after each step."""
+    trace = scene.fit.trace
+    assert trace is not None
+    steps = trace.coef.reshape(len(trace), -1, len(scene.fit.terms))
+    if trace.start is None:
+        return steps
+    return np.concatenate([np.reshape(trace.start, (1, *steps.shape[1:])), steps])
+
+
+def has_losses(scene: Scene) -> bool:
+    return bool(scene.fit.trace)
+
+
+def loss_curve(scene: Scene) -> Plot:
+    assert scene.fit.trace
+    table = scene.fit.trace.table()
+    measure = "mistakes" if scene.fit.model == "perceptron" else "loss"
+    x, y = table["step"].to_numpy(), table[measure].cast(float).to_numpy()
+    x, y = x[np.isfinite(y)], y[np.isfinite(y)]
+    figure, (ax,) = canvas(f"{measure.capitalize()} during training")
+    ax.plot(x, y, ".-" if len(x) <= 60 else "-", color=BLUE, linewidth=1.5)
+    if len(y) and y.min() > 0 and y.max() > 100 * y.min():
+        ax.set_yscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="Step", ylabel=measure.capitalize())
+    return figure
+
+
+def has_contours(scene: Scene) -> bool:
+    fit, sample = scene.fit, scene.sample
+    return bool(fit.trace and scene.losses and sample and sample.columns and len(fit.terms) > 1)
+
+
+def contours(scene: Scene) -> Plot:
+    """With more than two coefficients, a slice through the final ones that keeps the mean score."""
+    fit, sample, losses = scene.fit, scene.sample, scene.losses
+    assert sample
+    assert losses
+    count, final, steps = min(len(sample.y), _CONTOUR_ROWS), fit.estimate.coef, visited(scene)[:, 0]
+    rows = fit.schema.new_rows(Columns(sample.columns, sample.kinds, count))
+    sliced = len(fit.terms) > 2
+    shifts = int(sliced and fit.schema.intercept)
+    moves = np.ptp(steps, axis=0) / (np.abs(steps).max(axis=0) + 1e-300)
+    pair = shifts + np.sort(np.argsort(-moves[shifts:], kind="stable")[:2])
+    y, weight, mean = sample.y[:count], sample.weight[:count], rows.scores(final).mean()
+
+    def loss(*values: float) -> float:
+        coef = final.copy()
+        coef[0, pair] = values
+        eta = rows.scores(coef)
+        return losses(y, eta + shifts * (mean - eta.mean()), weight).sum() / weight.sum()
+
+    walk = steps[:, pair]
+    reach = 1.2 * np.abs(walk - final[0, pair]).max(axis=0)
+    reach = np.where(reach > 0, reach, np.abs(final[0, pair]) + 1e-3)
+    grid = np.meshgrid(*np.linspace(final[0, pair] - reach, final[0, pair] + reach, 51).T)
+    with np.errstate(all="ignore"):
+        surface = np.ma.masked_invalid(np.vectorize(loss)(*grid))
+    caption = "Other coefficients are at their final values" * sliced
+    caption += ", and the intercept keeps the mean score" * shifts + ". " * sliced
+    caption += "The contours leave out the penalty. " * fit.options.penalised
+    caption += f"They are of a random {count:,} of {sample.total:,} rows." * (count < sample.total)
+    figure, (ax,) = canvas("Descent on the loss contours", caption)
+    levels = np.unique(np.quantile(surface.compressed(), np.linspace(0.08, 0.97, 11) ** 2))
+    lines = ax.contour(*grid, surface, levels, colors=BLUE, linewidths=0.8, alpha=0.6)
+    ax.clabel(lines, levels[1::2], fmt=lambda value: number(value, 3), fontsize=7)
+    marks = ax.plot(*walk[0], "o", color=INK, zorder=3) + ax.plot(
+        *walk[-1], "*", color=INK, ms=11, zorder=3
+    )
+    ax.plot(*walk.T, ".-" if len(walk) < 300 else "-", color=ORANGE, linewidth=1.2, markersize=4)
+    legend(ax, marks, ["Start", "End"])
+    ax.set(xlabel=plain(fit.terms[pair[0]]), ylabel=plain(fit.terms[pair[1]]))
+    ax.locator_params(nbins=6)
+    ax.grid(False)
+    return figure
+
+
+def path(scene: Scene) -> Plot:
+    fit, details = scene.fit, scene.fit.details
+    alphas, loss, error = (details[key] for key in ("cv_alphas", "cv_loss", "cv_error"))
+    panels = 1 + ("path_coef" in details)
+    caption = (
+        "The band is one standard error. The solid line is the best alpha, and the dashed one "
+    )
+    caption += "the largest within a standard error of it."
+    figure, axes = canvas("Penalty path", caption, panels, size=(3.2 + 3.2 * panels, 4.2))
+    axes[0].plot(alphas, loss, color=BLUE)
+    axes[0].fill_between(alphas, loss - error, loss + error, color=BLUE, alpha=0.18, linewidth=0)
+    axes[0].set(xscale="log", xlabel="alpha", ylabel="Cross-validated loss")
+    if panels > 1:
+        coef = details["path_coef"]
+        first = int(fit.schema.intercept)
+        coef = coef[..., coef.shape[-1] - len(fit.terms) + first :]
+        _draw_path(axes[1], alphas, coef, fit.terms[first:])
+    for ax in axes:
+        for name, style in {"alpha_best": "-", "alpha_one_se": "--"}.items():
+            ax.axvline(fit.stats[name], color=GREY, linewidth=0.9, linestyle=style)
+    return figure
+
+
+def path_figure(alphas: Floats, coef: Floats, names: Sequence[Any]) -> Plot:
+    """`coef` is [alpha, column] or [alpha, line, column]."""
+    figure, (ax,) = canvas("Penalty path")
+    _draw_path(ax, alphas, coef, names)
+    return figure
+
+
+def _draw_path(ax: Axes, alphas: Floats, coef: Floats, names: Sequence[Any]) -> None:
+    """The terms that are largest get colours and names, and some hundreds more are grey."""
+    coef = np.nan_to_num(coef).reshape(len(alphas), -1, len(names))
+    order = np.argsort(-np.abs(coef).max(axis=(0, 1)), kind="stable")
+    others = coef[:, :, order[8 : 8 + 300 // coef.shape[1]]].reshape(len(alphas), -1)
+    if others.size:
+        ax.plot(alphas, others, color=GREY, linewidth=0.6, alpha=0.4)
+    named = [ax.plot(alphas, coef[:, :, j], color=colour(k))[0] for k, j in enumerate(order[:8])]
+    legend(ax, named, [names[j] for j in order[:8]])
+    ax.set(xscale="log", xlabel="alpha", ylabel="Coefficient")
