@@ -1,8 +1,9 @@
 """Learning an encoding from mergeable summaries of chunks, in as few scans as it takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from math import isfinite, sqrt
 from typing import Any
 
@@ -28,8 +29,8 @@ from lineal.formula.terms import Formula
 from lineal.formula.variables import Conformed, Survey, Variable, merge_surveys, survey
 from lineal.runtime.errors import LinealError, quoted
 
-Scan = Callable[[Callable[[Table], Any]], list[Any]]
-# An identifier is refused within a chunk that has this many, before they can fill the memory.
+Scan = Callable[[Callable[[Table], Any]], Iterable[Any]]
+# An identifier is refused as soon as it has this many, before they can fill the memory.
 _MANY_LEVELS = 50_000
 
 
@@ -40,12 +41,15 @@ def learn_encoding(formula: Formula, scan: Scan, indicate_missing: bool = False)
     waiting = _tasks(factors)
     # Gaps are filled by means, which must be known before anything is computed from them.
     first = [] if indicate_missing else [task for task in waiting if not task.needs]
-    results = _scan_rows(scan, partial(_first_look, formula, names, indicate_missing, first))
-    surveys = {name: [found[i] for found, _ in results] for i, name in enumerate(names)}
+    surveys, chunks = _gather(
+        formula,
+        names,
+        _scan_rows(scan, partial(_first_look, formula, names, indicate_missing, first)),
+    )
     learner = _Learner(scan, {name: merge_surveys(name, parts) for name, parts in surveys.items()})
     for factor in factors:
         learner.code_directly(factor, formula, surveys)
-    learner.finish(first, [summary for _, summary in results])
+    learner.finish(first, chunks)
     while waiting := [task for task in waiting if not learner.knows(task)]:
         ready = [task for task in waiting if task.needs <= learner.scales.keys()]
         learner.finish(ready, learner.look(partial(_summarise, ready, learner.scales)))
@@ -78,11 +82,45 @@ def _tasks(factors: Sequence[Factor]) -> list[_Task]:
     ]
 
 
-def _scan_rows(scan: Scan, function: Callable[[Table], Any]) -> list[Any]:
-    results = [result for result in scan(partial(_unless_empty, function)) if result is not None]
-    if not results:
+def _scan_rows(scan: Scan, function: Callable[[Table], Any]) -> Iterator[Any]:
+    results = (result for result in scan(partial(_unless_empty, function)) if result is not None)
+    if (first := next(results, None)) is None:
         raise LinealError("The data has no rows to learn from.")
-    return results
+    return chain([first], results)
+
+
+def _gather(
+    formula: Formula, names: Sequence[str], looks: Iterable[tuple[list[Survey], list[Any]]]
+) -> tuple[dict[str, list[Survey]], list[list[Any]]]:
+    """The surveys of each column, joined as they come, and each chunk's summaries."""
+    surveys: dict[str, list[Survey]] = {name: [] for name in names}
+    chunks = []
+    for found, summary in looks:
+        chunks.append(summary)
+        for name, part in zip(names, found, strict=True):
+            whole = _join(surveys[name], part)
+            if name in formula.swept and len(whole.counts) > _MANY_LEVELS:
+                categories.refuse_identifier(name, len(whole.counts), whole.present + whole.gaps)
+    return surveys, chunks
+
+
+def _join(parts: list[Survey], new: Survey) -> Survey:
+    """Add a survey to one of its kind, so that memory does not grow with the chunks."""
+    for part in parts:
+        if (part.kind, part.declared, not part.present) == (
+            new.kind,
+            new.declared,
+            not new.present,
+        ):
+            part.gaps, part.present = part.gaps + new.gaps, part.present + new.present
+            (low, high, mean), share = part.extent, new.present / max(part.present, 1)
+            mean = mean * (1 - share) + new.extent[2] * share
+            part.extent = min(low, new.extent[0]), max(high, new.extent[1]), mean
+            for level, count in new.counts.items():
+                part.counts[level] = part.counts.get(level, 0) + count
+            return part
+    parts.append(new)
+    return new
 
 
 def _unless_empty(function: Callable[[Table], Any], table: Table) -> Any:
@@ -103,11 +141,7 @@ def _first_look(
         formula.response.require_finite(response.values, table)
     if formula.offset is not None:
         formula.offset.finite(table)
-    surveys = [survey(table, name, allow_gaps) for name in names]
-    for name, found in zip(names, surveys, strict=True):
-        if name in formula.swept and len(found.counts) > _MANY_LEVELS:
-            categories.refuse_identifier(name, len(found.counts), table.rows)
-    return surveys, _summarise(tasks, {}, table)
+    return [survey(table, name, allow_gaps) for name in names], _summarise(tasks, {}, table)
 
 
 def _summarise(tasks: list[_Task], scales: Scales, table: Table) -> list[Any]:
@@ -146,7 +180,7 @@ class _Learner:
     codings: dict[str, Coding] = field(default_factory=dict)
 
     def look(self, function: Callable[[Table], Any]) -> list[Any]:
-        return _scan_rows(self.scan, partial(_on_conformed, function, self.variables))
+        return list(_scan_rows(self.scan, partial(_on_conformed, function, self.variables)))
 
     def knows(self, task: _Task) -> bool:
         return task.subject.text in self.scales or task.subject.text in self.codings

@@ -1,10 +1,10 @@
 """The first pass over a table: which rows can be used, and what the response holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from lineal.formula import Table
+from lineal.formula import Encoding, Formula, Table, learn_encoding
 from lineal.model.options import Options
 from lineal.model.result import Fit
 from lineal.model.rows import (
@@ -17,12 +17,28 @@ from lineal.model.rows import (
 )
 from lineal.model.task import Note
 from lineal.runtime.errors import LinealError, listing, quoted
-from lineal.sources.chunks import Chunks
+from lineal.sources.chunks import Chunks, Held, rereading
 from lineal.sources.opening import Data
+
+
+def require_streamable(options: Options) -> None:
+    """Refuse what needs all the rows at hand, for rows that come in chunks."""
+    if options.model in ("nonlinear", "svm"):
+        what, remedy = f"model={quoted(options.model)}", "fit a sample"
+    elif options.shuffle:
+        what, remedy = "shuffle=True", "shuffle the rows beforehand"
+    else:
+        return
+    raise LinealError(
+        f"{what} needs all the rows in memory, and these are streamed or on Dask. Raise memory, "
+        f"load them yourself, or {remedy}."
+    )
 
 
 class Discovery:
     """The usable rows, and a census of them that rides along with the first pass."""
+
+    census: Census
 
     def __init__(self, formula: Any, opened: Data, options: Options) -> None:
         offset = getattr(formula, "offset", None)
@@ -32,35 +48,44 @@ class Discovery:
         self.chunks: Chunks[Usable] = opened.tables(self.columns).derive(
             partial(usable_rows, required, options)
         )
-        self._census = partial(take_census, formula.response, self.columns, options)
+        if not isinstance(self.chunks, Held):
+            require_streamable(options)
+        self._take_census = partial(take_census, formula.response, self.columns, options)
         self._options = options
-        self.parts: list[Census] = []
         self.notes: list[Note] = []
 
     def scan(self, function: Callable[[Table], Any]) -> list[Any]:
-        found = self.chunks.scan(partial(_both, None if self.parts else self._census, function))
-        if not self.parts:
-            self.parts = [census for census, _ in found]
-            if not any(part.rows for part in self.parts):
+        return rereading(lambda: list(self._map(function)))
+
+    def encoding(self, formula: Formula) -> Encoding:
+        indicate = self._options.missing == "indicate"
+        return rereading(partial(learn_encoding, formula, self._map, indicate))
+
+    def _map(self, function: Callable[[Table], Any]) -> Iterator[Any]:
+        counting, census = None if hasattr(self, "census") else self._take_census, None
+        for part, result in self.chunks.map(partial(_both, counting, function)):
+            census = census.followed_by(part) if census else part
+            yield result
+        if census:
+            if not census.rows:
                 raise LinealError(f"The data has no rows: {listing(self.columns)} are empty.")
-            self.notes = describe_rows(self.parts, self._options)
-        return [result for _, result in found]
+            self.census, self.notes = census, describe_rows(census, self._options)
 
     @property
     def rows(self) -> int:
-        return sum(part.kept for part in self.parts)
+        return self.census.kept
 
     @property
     def types(self) -> dict[str, str]:
-        return {name: kind for part in self.parts for name, kind in part.kinds.items()}
+        return self.census.kinds
 
     @property
     def hints(self) -> dict[str, Any]:
-        return {name: fact for part in self.parts for name, fact in part.hints.items()}
+        return self.census.hints
 
     def groups(self) -> dict[str, int]:
         """A number for each value of `cluster` or `groups`."""
-        names = sorted(set().union(*(part.groups for part in self.parts)))
+        names = sorted(self.census.groups)
         if len(names) == 1:
             column = self._options.cluster or self._options.groups
             raise LinealError(f"Column {quoted(column)} has one value only, so it forms no groups.")
@@ -68,9 +93,9 @@ class Discovery:
 
     def record(self, fit: Fit) -> Fit:
         """Add to a fit what the census knows about its rows."""
-        dropped = sum(part.rows - part.kept - part.weightless for part in self.parts)
-        fit.estimate.stats["rows_dropped"] = dropped
-        fit.estimate.details["left_out"] = sum(part.left_out for part in self.parts)
+        census = self.census
+        fit.estimate.stats["rows_dropped"] = census.rows - census.kept - census.weightless
+        fit.estimate.details["left_out"] = sum(census.left_out)
         return fit
 
 

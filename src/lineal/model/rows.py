@@ -15,6 +15,9 @@ from lineal.objective.families import Family
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import LinealError, MissingDataWarning, counted, quoted
 from lineal.sources.tables import DataTable
+from lineal.sources.tables.table import is_blank, kind_of
+
+_PRIME = 2**31 - 1
 
 
 class Usable(NamedTuple):
@@ -98,38 +101,57 @@ def require_in_range(family: Family | None, y: Floats, table: Table, name: str) 
 
 
 class Census(NamedTuple):
-    """What one chunk tells about the rows and the response."""
+    """What some chunks tell about the rows and the response."""
 
     rows: int
     kept: int
     gaps: dict[str, int]
     weightless: int
-    left_out: int  # A checksum of which rows.
-    response: Seen | None
-    groups: frozenset[str]
+    left_out: tuple[int, int]  # The sums of the numbers of those rows, and of their squares.
+    response: dict[Seen, None]
+    groups: set[str]
     kinds: dict[str, str]
     notes: list[str]
     hints: dict[str, Any]
+
+    def followed_by(self, other: "Census") -> "Census":
+        """The census of both, whatever the chunks were. It takes over this one's set of groups."""
+        (first, second), count, shift = other.left_out, other.rows - other.kept, self.rows
+        moved = first + count * shift, second + 2 * shift * first + count * shift**2
+        self.groups.update(other.groups)
+        return Census(
+            self.rows + other.rows,
+            self.kept + other.kept,
+            dict(Counter(self.gaps) + Counter(other.gaps)),
+            self.weightless + other.weightless,
+            ((self.left_out[0] + moved[0]) % _PRIME, (self.left_out[1] + moved[1]) % _PRIME),
+            self.response | other.response,
+            self.groups,
+            self.kinds | other.kinds,
+            list(dict.fromkeys(self.notes + other.notes)),
+            self.hints | other.hints,
+        )
 
 
 def take_census(
     response: Expression, columns: Sequence[str], options: Options, usable: Usable
 ) -> Census:
     table, whole = usable.table, usable.whole
-    seen, groups, kinds = None, frozenset[str](), {}
+    seen, groups, kinds = dict[Seen, None](), set[str](), {}
     if table.rows:
         column = response.evaluate(table)
         if isinstance(column, Numbers):
             response.require_finite(column.values, table)
-        seen = see(column, options)
-        kinds = {name: _kind(whole.column(name)) for name in columns}
+        seen = {see(column, options): None}
+        kinds = {n: kind_of(c) for n in columns if not is_blank(c := whole.column(n))}
         if grouping := options.cluster or options.groups:
-            groups = frozenset(count_levels(group_labels(table, grouping)))
-    left_out = 0
+            groups = set(count_levels(group_labels(table, grouping)))
+    left_out = 0, 0
     if usable.kept is not None:
         missing = np.ones(whole.rows, bool)
         missing[usable.kept] = False
-        left_out = int(((np.flatnonzero(missing) + 1) ** 2 % 1_000_003).sum())
+        numbers = (np.flatnonzero(missing) + 1) % _PRIME
+        left_out = int(numbers.sum() % _PRIME), int((numbers**2 % _PRIME).sum() % _PRIME)
     counts = whole.rows, table.rows, usable.gaps, usable.weightless, left_out
     return Census(*counts, seen, groups, kinds, list(whole.notes), whole.conventions())
 
@@ -144,17 +166,14 @@ def group_labels(table: Table, name: str) -> Labels:
     return Labels(codes, tuple(map(repr, distinct.tolist())))
 
 
-def _kind(column: Column) -> str:
-    if isinstance(column, Labels):
-        return "text"
-    return "number" if column.kind in ("float", "integer") else column.kind
-
-
-def describe_rows(parts: Sequence[Census], options: Options) -> list[Note]:
+def describe_rows(census: Census, options: Options) -> list[Note]:
     """Notes on how the data was read and which rows were left out. No rows at all is an error."""
-    rows, kept = sum(part.rows for part in parts), sum(part.kept for part in parts)
-    weightless = sum(part.weightless for part in parts)
-    gaps = sum((Counter(part.gaps) for part in parts), Counter[str]())
+    rows, kept, weightless, gaps = (
+        census.rows,
+        census.kept,
+        census.weightless,
+        +Counter(census.gaps),
+    )
     by_column = ", ".join(f"{quoted(name)} {count:,}" for name, count in gaps.most_common(12))
     by_column += f" and {len(gaps) - 12:,} more columns" * (len(gaps) > 12)
     if not kept:
@@ -163,7 +182,7 @@ def describe_rows(parts: Sequence[Census], options: Options) -> list[Note]:
             weightless
         )
         raise LinealError(f"No row can be used: {' and '.join(causes)}.")
-    notes = [Note(text) for text in dict.fromkeys(text for part in parts for text in part.notes)]
+    notes = [Note(text) for text in census.notes]
     if dropped := rows - kept - weightless:
         text = f"Dropped {dropped:,} of {counted(rows, 'row')} for missing values: {by_column}."
         notes.append(Note(text, MissingDataWarning))

@@ -1,7 +1,8 @@
 """Scored rows as a table: the input unchanged, the prediction, and what was wrong with a row."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,14 @@ import numpy as np
 import polars as pl
 
 from lineal.model import scoring
+from lineal.model.options import Options
+from lineal.model.table_schema import read_options
+from lineal.runtime import threads
 from lineal.runtime.arrays import Mask
 from lineal.runtime.errors import quoted
+from lineal.sources.opening import default_memory, is_large
 from lineal.sources.tables import DataTable, expand_paths, write_tables
+from lineal.sources.tables.options import Reading
 
 if TYPE_CHECKING:
     from lineal.model.result import Fit
@@ -33,8 +39,28 @@ def write_scored(
     **options: Any,
 ) -> None:
     """Score a file into another, or to standard output. `protected` may not be overwritten."""
-    frames = scored_chunks(fit, [fit.schema.open(data, **options)], scale, unseen)
-    write_tables(frames, output, [protected, *expand_paths(data)])
+    machine = Options.checked({name: options.pop(name, None) for name in ("memory", "threads")})
+    with (
+        threads.limited(machine.threads),
+        closing(_tables(fit, data, machine.memory, options)) as tables,
+    ):
+        frames = scored_chunks(fit, tables, scale, unseen)
+        write_tables(frames, output, [protected, *expand_paths(data)])
+
+
+def _tables(
+    fit: "Fit", data: str, memory: int | None, options: dict[str, Any]
+) -> Generator[DataTable, None, None]:
+    if not is_large(data, memory):
+        yield fit.schema.open(data, **options)
+        return
+    from lineal.sources.tables.files import Files
+
+    schema: Any = fit.schema
+    marks = read_options({"missing_values": fit.options.missing_values} | options)
+    types = schema.types if schema.formula else dict.fromkeys(schema.inputs, "number")
+    reading = Reading(marks, types, schema.hints if schema.formula else {})
+    yield from Files(expand_paths(data), reading, memory or default_memory()).checked(schema.inputs)
 
 
 def scored_chunks(

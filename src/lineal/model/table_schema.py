@@ -1,7 +1,7 @@
 """The schema of a fit on a formula: named columns, their types and a learned encoding."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -26,7 +26,7 @@ from lineal.model.schema import Known, Labelled, NewRows, Schema
 from lineal.objective.batch import Batch
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import LinealError, quoted, suggestion
-from lineal.sources.opening import open_data
+from lineal.sources.opening import Data, is_large, open_data
 from lineal.sources.source import Source
 from lineal.sources.tables import DataTable, ReadOptions, open_table
 from lineal.sources.tables.options import NO_OPTIONS
@@ -108,6 +108,11 @@ class TableSchema(Schema):
         return open_table(data, read_options(marks | reading), self.types, self.hints)
 
     def new_rows(self, data: Any, unseen: str = "null", **reading: Any) -> NewRows:
+        if not isinstance(data, Table) and is_large(data, self.options.memory):
+            from lineal.model.chunked_rows import ChunkedRows
+
+            opening = self._opened(data, reading)
+            return ChunkedRows(opening, self.inputs, partial(self.new_rows, unseen=unseen))
         table = self.open(data, **reading)
         if isinstance(table, DataTable):
             table.prefetch(self.inputs)
@@ -128,8 +133,7 @@ class TableSchema(Schema):
     def labelled(self, data: Any, **reading: Any) -> Iterator[Labelled]:
         options = self.options
         grouping = [name for name in (options.cluster, options.groups) if name]
-        marks = read_options({"missing_values": options.missing_values} | reading)
-        with open_data(data, marks, self.types, self.hints, options.memory) as opened:
+        with self._opened(data, reading) as opened:
             required = required_columns(self.outcome, self.offset, self.inputs, options)
             required += [name for name in grouping if name in opened.names]
             tables = opened.tables(list(dict.fromkeys(required + self.inputs)))
@@ -149,6 +153,15 @@ class TableSchema(Schema):
             "hints": self.hints,
             "encoding": self.encoding.to_json(),
         }
+
+    def _opened(self, data: Any, reading: dict[str, Any]) -> AbstractContextManager[Data]:
+        """Beside the options for files, `reading` may hold `memory` and `scheduler`."""
+        given = {"missing_values": self.options.missing_values} | reading
+        machine = Options.checked({name: given.pop(name, None) for name in ("memory", "scheduler")})
+        memory = machine.memory or self.options.memory
+        return open_data(
+            data, read_options(given), self.types, self.hints, memory, machine.scheduler
+        )
 
     def _known(self, usable: Usable) -> Known:
         return Known(self.batch(usable.table), usable.table, usable.kept, usable.whole.rows)

@@ -1,23 +1,22 @@
 """`lineal.fit`: from a formula and a table to a Fit."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lineal.formula import Formula, learn_encoding, parse_formula
+from lineal.formula import Formula, parse_formula
 from lineal.model.array_schema import ArraySchema
-from lineal.model.discovery import Discovery
+from lineal.model.discovery import Discovery, require_streamable
 from lineal.model.learners import run
 from lineal.model.losses import family_of
 from lineal.model.options import LIKELIHOODS, READING, Options
 from lineal.model.response import Response, see, settle
 from lineal.model.result import Fit
-from lineal.model.rows import (
-    Usable,
-)
+from lineal.model.rows import Usable
 from lineal.model.table_schema import TableSchema, read_options
 from lineal.model.task import Note, Task
 from lineal.objective.batch import Batch
@@ -44,11 +43,7 @@ def fit(formula: str, data: Any, model: str = "auto", **options: Any) -> Fit:
         raise LinealError(f"The formula comes first, as text, and not a {type(formula).__name__}.")
     if checked.model != "auto":
         checked.require_usable()
-    reading = read_options({name: getattr(checked, name) for name in READING})
-    with (
-        threads.limited(checked.threads),
-        open_data(data, reading, memory=checked.memory, scheduler=checked.scheduler) as opened,
-    ):
+    with _opened(data, checked) as opened:
         if checked.model == "nonlinear":
             from lineal.model.nonlinear import fit_nonlinear
 
@@ -60,12 +55,35 @@ def fit(formula: str, data: Any, model: str = "auto", **options: Any) -> Fit:
         )
 
 
-def _fit_formula(formula: Formula, opened: Data, options: Options) -> Fit:
-    discovery = Discovery(formula, opened, options)
-    encoding = learn_encoding(formula, discovery.scan, options.missing == "indicate")
+@contextmanager
+def table_task(
+    formula: str, data: Any, options: Options
+) -> Iterator[tuple[Task, TableSchema, list[Note]]]:
+    """The rows of a formula ready to learn from, with the notes about them."""
+    with _opened(data, options) as opened:
+        parsed = parse_formula(formula, opened.names, _reserved(options))
+        yield _prepare(parsed, Discovery(parsed, opened, options), options)
+
+
+@contextmanager
+def _opened(data: Any, options: Options) -> Iterator[Data]:
+    reading = read_options({name: getattr(options, name) for name in READING})
+    if options.scheduler is not None:
+        require_streamable(options)
+    with (
+        threads.limited(options.threads),
+        open_data(data, reading, memory=options.memory, scheduler=options.scheduler) as opened,
+    ):
+        yield opened
+
+
+def _prepare(
+    formula: Formula, discovery: Discovery, options: Options
+) -> tuple[Task, TableSchema, list[Note]]:
+    encoding = discovery.encoding(formula)
     if not encoding.terms:
         raise LinealError("The formula has no terms and no intercept, so there is nothing to fit.")
-    outcome, seen = formula.response, [part.response for part in discovery.parts if part.response]
+    outcome, seen = formula.response, list(discovery.census.response)
     name = outcome.name or outcome.text
     response, options = settle(name, seen, options, as_written=outcome.node.function == "C")
     _require_usable(options, response, formula)
@@ -83,12 +101,18 @@ def _fit_formula(formula: Formula, opened: Data, options: Options) -> Fit:
     batches = discovery.chunks.derive(partial(_batch, schema, groups), keep=True)
     source = Source(batches, discovery.rows, len(response.classes))
     task = Task(source, encoding.terms, response, options, len(groups))
-    result = run(task, schema, discovery.notes + list(map(Note, encoding.notes)))
-    if result.family == SQUARED and (inverse := outcome.inverse) and _is_exponential(inverse):
+    return task, schema, discovery.notes + list(map(Note, encoding.notes))
+
+
+def _fit_formula(formula: Formula, opened: Data, options: Options) -> Fit:
+    discovery = Discovery(formula, opened, options)
+    task, schema, notes = _prepare(formula, discovery, options)
+    result = run(task, schema, notes)
+    if result.family == SQUARED and (inverse := schema.inverse) and _is_exponential(inverse):
         residuals = partial(
             _back_transformed_residuals, inverse, result.estimate.coef, options.frequency
         )
-        result.estimate.stats["smearing"] = source.sum_pieces(residuals) / task.nobs
+        result.estimate.stats["smearing"] = task.source.sum_pieces(residuals) / task.nobs
     return discovery.record(result)
 
 

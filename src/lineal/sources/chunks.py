@@ -3,8 +3,11 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import reduce
 from typing import Any, Generic, TypeVar
+
+from lineal.runtime.errors import LinealError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,9 +37,15 @@ class Chunks(ABC, Generic[Item]):
             state = step(state, chunk)
         return state
 
-    def release(self) -> None:
-        """Free the storage behind these chunks, which will not be used again."""
-        return
+
+class Reread(LinealError):
+    """A first pass found that it had misread some chunks. Another will read them rightly."""
+
+
+def rereading(action: Callable[[], Result]) -> Result:
+    while True:
+        with suppress(Reread):
+            return action()
 
 
 def unchanged(item: Item) -> Item:

@@ -13,7 +13,8 @@ from lineal.sources.chunks import Chunks, Held
 
 Result = TypeVar("Result")
 
-SAMPLE_CELLS = 4_000_000  # The most that a sample of rows from elsewhere holds.
+# A sample of rows from elsewhere has so many rows for each column, within these bounds.
+_ROWS_PER_COLUMN, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS = 300, 10_000, 4_000_000
 
 
 class Totals(NamedTuple):
@@ -75,9 +76,9 @@ class Source:
     def _survey(self) -> tuple[Totals, Batch]:
         if self.held is not None:
             return _totals(self.classes, self.held), self.held
-        totals, samples = zip(
-            *self.batches.map(partial(_survey, self.rows, self.classes)), strict=True
-        )
+        # On chunks that are to be kept, this is also the pass that makes them.
+        surveys = self.batches.map(partial(_survey, self.rows, self.classes))
+        totals, samples = zip(*surveys, strict=True)
         return reduce(operator.add, totals), concatenate(samples)
 
 
@@ -88,7 +89,9 @@ def _spread(rows: int, count: int) -> Integers:
 
 
 def _survey(all_rows: int, classes: int, batch: Batch) -> tuple[Totals, Batch]:
-    wanted = SAMPLE_CELLS / (batch.design.ones + batch.design.entries_per_row + 4)
+    design = batch.design
+    most = _MOST_SAMPLE_CELLS / (design.ones + design.entries_per_row + 4)
+    wanted = min(max(_ROWS_PER_COLUMN * design.columns, _LEAST_SAMPLE_ROWS), most)
     count = min(batch.rows, int(np.ceil(batch.rows * wanted / all_rows)))
     return _totals(classes, batch), batch.take(_spread(batch.rows, count))
 

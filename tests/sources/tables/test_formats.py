@@ -6,14 +6,9 @@ import pytest
 import xlsxwriter
 
 from lineal.runtime.errors import LinealError
-from lineal.sources.tables import (
-    ReadOptions,
-    column_names,
-    estimated_bytes,
-    expand_paths,
-    open_table,
-    read_chunks,
-)
+from lineal.sources.tables import ReadOptions, estimated_bytes, expand_paths, open_table
+from lineal.sources.tables.opening import read_file
+from lineal.sources.tables.options import Reading
 
 
 def workbook(path, **sheets):
@@ -121,12 +116,13 @@ def test_chunks_add_up_to_the_whole_file(tmp_path, cells, form):
         pl.DataFrame(
             {"x": [at + 0.5 for at in range(3000)], "note": notes * 750, "y": 1}
         ).write_parquet(path)
-    whole, chunks = open_table(path), list(read_chunks(path, ["x", "note"], ReadOptions(), 5000))
+    whole = open_table(path)
+    chunks = list(read_file(path, ["x", "note"], 5000, Reading(ReadOptions(), {}, {})))
     assert len(chunks) > 5
     assert cells(whole, "x") == [at + 0.5 for at in range(3000)]
     for name in ("x", "note"):
         assert [cell for chunk in chunks for cell in cells(chunk, name)] == cells(whole, name)
     places = [chunk.locate(row) for chunk in chunks for row in range(chunk.rows)]
     assert places == [whole.locate(row) for row in range(3000)]
-    assert column_names(path) == ["x", "note", "y"]
+    assert chunks[-1].names == ["x", "note", "y"]
     assert estimated_bytes([path], ["x"]) >= 8 * 3000

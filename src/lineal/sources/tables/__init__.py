@@ -1,6 +1,6 @@
 """Tables from files and data frames, read as they come, and the writing of scored rows."""
 
-from lineal.sources.tables.opening import column_names, estimated_bytes, open_table, read_chunks
+from lineal.sources.tables.opening import estimated_bytes, is_dask, open_table
 from lineal.sources.tables.options import ReadOptions
 from lineal.sources.tables.paths import expand_paths
 from lineal.sources.tables.table import DataTable
@@ -9,10 +9,9 @@ from lineal.sources.tables.writing import write_tables
 __all__ = [
     "DataTable",
     "ReadOptions",
-    "column_names",
     "estimated_bytes",
     "expand_paths",
+    "is_dask",
     "open_table",
-    "read_chunks",
     "write_tables",
 ]

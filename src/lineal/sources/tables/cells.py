@@ -12,11 +12,29 @@ from lineal.sources.tables.dates import parse_dates
 from lineal.sources.tables.labels import NUMBER_MARKS, note_marks, tidy_labels
 from lineal.sources.tables.numbers import parse_numbers
 from lineal.sources.tables.polars_frames import encode
-from lineal.sources.tables.table import Converted, DataTable
+from lineal.sources.tables.table import HELD, Converted, DataTable, kind_of
 
-_FEW_LEVELS = 20
+FEW_LEVELS = 20
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _WITH_UNIT = r"^-?(\d+[.,]\d+ ?|\d+ )[^\d\s]{1,8}$"
+
+
+class StrayCells(LinealError):
+    """Its arguments: the first such cell in words, how many, the kind of the others, how many."""
+
+    def __init__(self, first: str, count: int, kind: str, read: int) -> None:
+        super().__init__(first, count, kind, read)
+        self.first, self.count, self.kind, self.read = first, count, kind, read
+
+    def __str__(self) -> str:
+        more = f" (and {counted(self.count - 1, 'other row')} cannot be read)" * (self.count > 1)
+        return (
+            f"{self.first}{more}. "
+            "Correct it, name it in --missing-values, or name the column in --text-columns."
+        )
+
+    def with_more(self, count: int) -> "StrayCells":
+        return StrayCells(self.first, self.count + count, self.kind, self.read)
 
 
 def interpret(
@@ -29,12 +47,14 @@ def interpret(
         if parsed is not None:
             note_marks(cells.marks, name, table.reading)
             stray = cells.stray(parsed)
-            if stray.any() and kind is None:
-                raise cells.refusal(stray, parsed.kind)
+            if cells.marks:
+                table.record(name, "marks", "gaps")
+            if stray.any() and (kind is None or table.reading.decided(name, "kind")):
+                raise cells.refusal(stray, parsed)
             numbers = Numbers(cells.by_row(parsed.values, np.nan), parsed.kind)
             return numbers, stray if stray.any() else None
     labels = stored if isinstance(stored, Labels) else encode(stored)
-    return tidy_labels(labels, name, table.reading, table.typed), None
+    return tidy_labels(labels, name, table), None
 
 
 class _Cells:
@@ -91,10 +111,10 @@ class _Cells:
             return self.parse("boolean")
         dates = self.parse("date")
         if self._mostly(~dates.gaps()):
-            few = self.table.typed and self.text.n_unique() <= _FEW_LEVELS
+            few = self.table.typed and self.text.n_unique() <= FEW_LEVELS
             return None if few else dates
         with_unit = self.text.str.contains(_WITH_UNIT).fill_null(False).to_numpy()
-        measured = self._mostly(with_unit) and self.text.n_unique() > _FEW_LEVELS
+        measured = self._mostly(with_unit) and self.text.n_unique() > FEW_LEVELS
         return numbers if measured else None
 
     def _mostly(self, read: Mask) -> bool:
@@ -104,7 +124,7 @@ class _Cells:
         if 2 * self.by_row(read, False).sum() > self.by_row(self.filled, False).sum():
             return True
         distinct = self.text.filter(read).n_unique()
-        return distinct > _FEW_LEVELS and 2 * distinct > self.text.n_unique()
+        return distinct > FEW_LEVELS and 2 * distinct > self.text.n_unique()
 
     def _are_codes(self, numbers: Numbers) -> bool:
         """Whether digits name things: they have leading zeros, or were stored as text by choice."""
@@ -116,15 +136,14 @@ class _Cells:
         if not self.table.typed or self.marks:
             return False
         plain = self.text.cast(pl.Float64, strict=False).null_count() == self.text.null_count()
-        return plain and (whole or self.text.n_unique() <= _FEW_LEVELS)
+        return plain and (whole or self.text.n_unique() <= FEW_LEVELS)
 
-    def refusal(self, stray: Mask, kind: str) -> LinealError:
+    def refusal(self, stray: Mask, parsed: Numbers) -> StrayCells:
         row = int(stray.argmax())
         cell = self.text[row if self.codes is None else int(self.codes[row])]
-        others = int(stray.sum()) - 1
-        more = f" (and {counted(others, 'other row')} cannot be read)" if others else ""
-        return LinealError(
-            f"Column {quoted(self.name)} holds {'dates' if kind == 'date' else 'numbers'}, but "
-            f"{self.table.locate(row)} has {quoted(cell)}{more}. "
-            "Correct it, name it in --missing-values, or name the column in --text-columns."
+        first = (
+            f"Column {quoted(self.name)} holds {HELD[kind_of(parsed)]}, but "
+            f"{self.table.locate(row)} has {quoted(cell)}"
         )
+        read = int(self.by_row(~parsed.gaps(), False).sum())
+        return StrayCells(first, int(stray.sum()), kind_of(parsed), read)

@@ -73,12 +73,12 @@ def _shown_order(day: pl.Series) -> str | None:
 def _order(day: pl.Series, name: str, table: DataTable) -> str:
     """What the column shows, or else the rest of the file, or else the training data."""
     sample = pl.Series([cell.strip() for row in table.sample for cell in row], dtype=pl.String)
-    order = (
-        _shown_order(day)
-        or _shown_order(sample.str.replace(_TIME, ""))
-        or table.reading.known("date_order")
-    )
+    if shown := table.reading.decided(name, "date_order") or _shown_order(day):
+        table.record(name, "date_order", shown)
+        return shown
+    order = _shown_order(sample.str.replace(_TIME, "")) or table.reading.known("date_order")
     if order in ("dmy", "mdy"):
+        table.record(name, "assumed date_order", order)
         return order
     dmy, mdy = (_days(day, formats) for formats in _ORDERED_FORMATS.values())
     doubtful = day.filter(np.abs(dmy - mdy) > 0)

@@ -26,6 +26,7 @@ class GridTable(DataTable):
     """Cells from a text file or a sheet, with the line that each row came from."""
 
     typed = False
+    lines: Integers
 
     def __init__(
         self, cells: pl.DataFrame, lines: Integers, place: str, layout: Layout, reading: Reading
@@ -35,13 +36,11 @@ class GridTable(DataTable):
         self._all_lines = lines
         self.reread: Callable[[], pl.DataFrame] | None = None  # Gives the text of parsed numbers.
 
-    def locate(self, row: int) -> str:
-        return self.place.replace("\0", str(self.lines[row]))
-
     def stored(self, name: str) -> Column | pl.Series:
         cells = self.cells[name].alias("")  # polars takes some names for patterns.
         if cells.dtype == pl.Float64:
             self.reading.learned.setdefault("decimal", ".")
+            self.facts[name] = {"decimal": ".", "unit": ""}
             return Numbers(cells.to_numpy())
         return cells if cells.dtype == pl.String else encode(cells, compact=not self._was_cut())
 

@@ -3,12 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lineal.formula.columns import Labels, Numbers
 from lineal.runtime.errors import listing, quoted
 from lineal.sources.tables.options import Reading
+
+if TYPE_CHECKING:
+    from lineal.sources.tables.table import DataTable
 
 _SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 # 'None' and '-' are often real categories, so they are gaps only among numbers.
@@ -36,24 +40,30 @@ def tidy_text(text: str) -> str:
     return text.strip(" \t\r\n\0").strip()
 
 
-def tidy_labels(labels: Labels, name: str, reading: Reading, typed: bool) -> Labels:
+def tidy_labels(labels: Labels, name: str, table: "DataTable") -> Labels:
     """Merge levels that differ only by padding, and turn marks for missing values into gaps."""
-    levels = [tidy_text(level) for level in labels.levels]
+    levels, reading = [tidy_text(level) for level in labels.levels], table.reading
     marks = set(reading.options.missing_values or ()).intersection(levels)
-    if not typed and not reading.options.missing_values:
+    if not table.typed and not reading.options.missing_values:
         marks = _TEXT_MARKS.intersection(levels)
-        if "NA" in marks and _na_is_a_code(set(levels) - marks - {""}, name, reading):
-            marks.remove("NA")
+        if "NA" in marks:
+            is_code = _na_is_a_code(set(levels) - marks - {""}, name, reading)
+            table.record(name, "NA", "label" if is_code else "gap")
+            marks -= {"NA"} if is_code else set()
     note_marks(marks, name, reading)
     return recode(labels, ["" if level in marks else level for level in levels])
+
+
+def are_codes(levels: Collection[str]) -> bool:
+    return bool(levels) and all(re.fullmatch("[A-Z]{2}", level) for level in levels)
 
 
 def _na_is_a_code(others: set[str], name: str, reading: Reading) -> bool:
     """Among two-letter codes, NA is Namibia or North America."""
     fact = f"NA is a label in {name}"
-    is_code = reading.known(fact)
-    if is_code is None:
-        is_code = bool(others) and all(re.fullmatch("[A-Z]{2}", other) for other in others)
+    is_code, decided = reading.known(fact), reading.decided(name, "NA")
+    if decided or is_code is None:
+        is_code = decided == "label" if decided else are_codes(others)
     reading.learned[fact] = is_code
     if is_code:
         reading.note(

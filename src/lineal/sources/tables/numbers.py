@@ -18,8 +18,10 @@ def parse_numbers(text: pl.Series, name: str, table: DataTable) -> Numbers:
     """The value of each cell, or NaN where it is not a number."""
     options = table.reading.options
     stated = options.decimal or _OTHER_MARK.get(options.thousands or "")
+    stated = stated or table.reading.decided(name, "decimal")
     values, decimal = text.cast(pl.Float64, strict=False), stated or "."
     plain = values.null_count() == text.null_count()
+    facts = table.facts[name] = {}
     if not plain or decimal == "," or text.str.contains(_EITHER_WAY).any():
         bare = text if plain else _undress(text)
         decimal = stated or _decimal_mark(bare, name, table)
@@ -32,6 +34,10 @@ def parse_numbers(text: pl.Series, name: str, table: DataTable) -> Numbers:
         if decimal == ",":
             table.reading.note("Numbers were read with a decimal comma.")
     array = values.to_numpy()
+    if fractional and not stated and "assumed decimal" not in facts:
+        facts["decimal"] = decimal
+    if "unit" not in facts and (np.abs(array) > 0).any():
+        facts["unit"] = ""
     whole = not fractional and np.array_equal(array, np.floor(array), equal_nan=True)
     return Numbers(array, "integer" if whole else "float")
 
@@ -78,6 +84,7 @@ def _sample_mark(table: DataTable) -> str | None:
 def _decimal_mark(bare: pl.Series, name: str, table: DataTable) -> str:
     """What the column shows, or else the rest of the file, or else the training data."""
     if shown := _shown_mark(bare.head(1000)) or _shown_mark(bare):
+        table.record(name, "decimal", shown)
         return shown
     doubtful = bare.str.contains(_EITHER_WAY).fill_null(False)
     if not doubtful.any():
@@ -95,6 +102,7 @@ def _decimal_mark(bare: pl.Series, name: str, table: DataTable) -> str:
             f"{re.sub('[.,]', '', cell)} or a number with three decimals. "
             "Give the decimal mark: --decimal . or --decimal ,"
         )
+    table.record(name, "assumed decimal", mark)
     return mark
 
 
@@ -104,9 +112,11 @@ def _apply_unit(values: pl.Series, text: pl.Series, name: str, table: DataTable)
         return values
     units = text.str.extract(f"({_UNIT})").fill_null("")
     usual = units.filter(values.is_not_null() & (units != "")).mode().sort()[0]
+    table.record(name, "unit", usual)
     if usual != "%":
         return values.set(~units.is_in([usual, ""]), None)
     if 2 * (units == "%").sum() < (values != 0).sum():
+        table.record(name, "unit", "")
         return values.set(units != "", None)
     table.reading.note(f"In {quoted(name)}, percentages were read as fractions: 5% is 0.05.")
     return values.set((units != "%") & (values != 0).fill_null(False), None) / 100

@@ -1,8 +1,8 @@
 """Choosing the reader for a file or a frame. polars is imported only by those that need it."""
 
 import os
+import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +16,7 @@ from lineal.sources.tables.paths import STDIN, expand_paths, open_bytes, peek, s
 from lineal.sources.tables.stacked import StackedTable
 from lineal.sources.tables.table import DataTable
 
-_LAYOUT_OPTIONS = ("separator", "encoding", "header", "skip_rows", "sheet")
+LAYOUT_OPTIONS = ("separator", "encoding", "header", "skip_rows", "sheet")
 _HEAD_BYTES = 2**16
 _GZIP_RATIO = 5
 _PARQUET = b"PAR1"
@@ -35,15 +35,34 @@ def open_table(
     """
     reading = Reading(options, types or {}, hints or {})
     if isinstance(data, str | os.PathLike):
-        paths = expand_paths(data)
-        parts = [table for path in paths for table in _read(path, None, None, reading)]
-        if len(parts) == 1:
-            return parts[0]
-        return StackedTable(parts, [source_name(path) for path in paths], reading)
+        return read_whole(expand_paths(data), reading)
     if isinstance(data, Table):
         return data  # type: ignore[return-value]
+    if is_dask(data):
+        raise LinealError(
+            "This needs all the rows in memory, and they are on Dask. If they fit, compute() them."
+        )
     if options is not NO_OPTIONS:
-        options.forbid("data in memory", *_LAYOUT_OPTIONS)
+        options.forbid("data in memory", *LAYOUT_OPTIONS)
+    return from_memory(data, reading)
+
+
+def read_whole(paths: Sequence[Path], reading: Reading) -> DataTable:
+    parts = [table for path in paths for table in read_file(path, None, None, reading)]
+    if len(parts) == 1:
+        return parts[0]
+    return StackedTable(parts, [source_name(path) for path in paths], reading)
+
+
+def is_dask(data: Any) -> bool:
+    """Whether this is a Dask collection, or a dict that holds one."""
+    if "dask" not in sys.modules:
+        return False
+    values = data.values() if isinstance(data, Mapping) else [data]
+    return any(type(value).__module__.startswith(("dask.", "dask_expr.")) for value in values)
+
+
+def from_memory(data: Any, reading: Reading) -> DataTable:
     return from_dict(data, reading) if isinstance(data, Mapping) else _from_frame(data, reading)
 
 
@@ -69,32 +88,6 @@ def _from_frame(data: Any, reading: Reading) -> DataTable:
     return ArrayTable(dict(zip(names, columns, strict=True)), len(data), reading)
 
 
-def read_chunks(
-    path: str | os.PathLike[str],
-    columns: Sequence[str] | None,
-    options: ReadOptions,
-    chunk_bytes: int,
-    types: Mapping[str, str] | None = None,
-    hints: Mapping[str, Any] | None = None,
-) -> Generator[DataTable, None, None]:
-    """A file as tables of about `chunk_bytes`, which share their notes and conventions.
-
-    There is at least one, perhaps empty. A workbook or a libsvm file comes whole.
-    """
-    reading = Reading(options, types or {}, hints or {})
-    for table in _read(Path(path), columns, max(chunk_bytes, 1), reading):
-        if columns is not None:
-            for name in columns:
-                table.require(name, source_name(Path(path)))
-            table.names = list(columns)
-        yield table
-
-
-def column_names(path: str | os.PathLike[str], options: ReadOptions = NO_OPTIONS) -> list[str]:
-    with closing(read_chunks(path, None, options, _HEAD_BYTES)) as chunks:
-        return list(next(chunks).names)
-
-
 def estimated_bytes(paths: Sequence[Path], columns: Sequence[str] | None = None) -> int:
     """Roughly the memory that reading the files whole takes. Pipes count as nothing."""
     total = 0
@@ -110,26 +103,46 @@ def estimated_bytes(paths: Sequence[Path], columns: Sequence[str] | None = None)
     return total
 
 
-def _read(
-    path: Path, columns: Sequence[str] | None, chunk_bytes: int | None, reading: Reading
-) -> Iterator[DataTable]:
-    """The format is told by the contents, since names often lie and pipes have none."""
-    source = source_name(path)
+def file_format(path: Path, options: ReadOptions) -> str:
     with open_bytes(path) as stream:
-        head = peek(stream, _HEAD_BYTES)
-        if head.startswith(b"PK\x03\x04"):
+        return _format(peek(stream, _HEAD_BYTES), source_name(path), options)
+
+
+def _format(head: bytes, source: str, options: ReadOptions) -> str:
+    """The format is told by the contents, since names often lie and pipes have none."""
+    if head.startswith(b"PK\x03\x04"):
+        return "workbook"
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise LinealError(f"{source} is an old or encrypted workbook. Save it as xlsx or CSV.")
+    options.forbid(f"{source}, which is not a workbook", "sheet")
+    if head.startswith(_PARQUET):
+        return "parquet"
+    return "libsvm" if options.separator is None and is_libsvm(head) else "text"
+
+
+def read_file(
+    path: Path,
+    columns: Sequence[str] | None,
+    chunk_bytes: int | None,
+    reading: Reading,
+    source: str | None = None,
+) -> Generator[DataTable, None, None]:
+    """A file as tables of about `chunk_bytes` in these columns: at least one, perhaps empty.
+
+    A workbook or a libsvm file comes whole. `source` is the name that messages give the file.
+    """
+    source = source or source_name(path)
+    with open_bytes(path) as stream:
+        kind = _format(peek(stream, _HEAD_BYTES), source, reading.options)
+        if kind == "workbook":
             from lineal.sources.tables.workbook import read_workbook
 
             yield read_workbook(stream.read(), source, reading)
-            return
-        if head.startswith(b"\xd0\xcf\x11\xe0"):
-            raise LinealError(f"{source} is an old or encrypted workbook. Save it as xlsx or CSV.")
-        reading.options.forbid(f"{source}, which is not a workbook", "sheet")
-        if head.startswith(_PARQUET):
+        elif kind == "parquet":
             yield from _read_parquet(
                 _parquet_file(path, stream), source, columns, chunk_bytes, reading
             )
-        elif reading.options.separator is None and is_libsvm(head):
+        elif kind == "libsvm":
             yield LibsvmTable(stream.read(), source, reading)
         else:
             from lineal.sources.tables.delimited import read_delimited
@@ -154,7 +167,7 @@ def _read_parquet(
 ) -> Iterator[DataTable]:
     from lineal.sources.tables.polars_frames import ParquetTable, parquet_row_bytes, scan_parquet
 
-    reading.options.forbid("a Parquet file", *_LAYOUT_OPTIONS)
+    reading.options.forbid("a Parquet file", *LAYOUT_OPTIONS)
     scan, rows = scan_parquet(file, source)
     step = max(chunk_bytes // parquet_row_bytes(scan, columns, source) if chunk_bytes else rows, 1)
     for start in range(0, max(rows, 1), step):

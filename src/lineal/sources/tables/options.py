@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lineal.runtime.errors import LinealError, quoted
 
 WHITESPACE = " "
+# By column, the kind and the conventions that all the chunks of a file together have shown.
+Settled = dict[str, dict[str, str]]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE, "whitespace": WHITESPACE}
 _CHOICES = {
     "decimal": (".", ","),
@@ -77,10 +79,20 @@ class Reading:
     hints: Mapping[str, Any]
     learned: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    settled: Settled = field(default_factory=dict)
 
     def kind(self, name: str) -> str | None:
         """The type that a column must have, if that is settled."""
-        return "text" if name in (self.options.text_columns or ()) else self.types.get(name)
+        if name in (self.options.text_columns or ()):
+            return "text"
+        return self.types.get(name) or self.decided(name, "kind")
+
+    def fresh(self) -> "Reading":
+        """The same instructions, with nothing learned or noted yet."""
+        return replace(self, learned={}, notes=[])
+
+    def decided(self, name: str, fact: str) -> str | None:
+        return self.settled[name].get(fact) if name in self.settled else None
 
     def known(self, fact: str) -> Any:
         """A convention that the table has shown so far, or else that the training data showed."""

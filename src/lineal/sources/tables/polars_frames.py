@@ -86,15 +86,9 @@ class ParquetTable(DataTable):
 
     def __init__(self, scan: pl.LazyFrame, span: range, source: str, reading: Reading) -> None:
         super().__init__(scan.collect_schema().names(), len(span), reading)
-        self._scan, self._start, self._source = (
-            scan.slice(span.start, len(span)),
-            span.start,
-            source,
-        )
+        self._scan, self.span, self._source = scan.slice(span.start, len(span)), span, source
+        self.place, self.lines = f"row \0 of {source}", range(span.start + 1, span.stop + 1)
         self._loaded: dict[str, pl.Series] = {}
-
-    def locate(self, row: int) -> str:
-        return f"row {self._start + row + 1} of {self._source}"
 
     def _load(self, names: Iterable[str]) -> pl.DataFrame:
         position = {name: at for at, name in enumerate(self._scan.collect_schema().names())}

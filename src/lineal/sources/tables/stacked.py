@@ -1,6 +1,6 @@
 """Several files read as one table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from lineal.formula.columns import Column, Labels, Numbers
 from lineal.runtime.errors import LinealError, listing, quoted
 from lineal.sources.tables.labels import recode
 from lineal.sources.tables.options import Reading
-from lineal.sources.tables.table import Converted, DataTable
+from lineal.sources.tables.table import HELD, Converted, DataTable, is_blank, kind_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,11 +23,7 @@ class StackedTable(DataTable):
         self, parts: Sequence[DataTable], sources: Sequence[str], reading: Reading
     ) -> None:
         for part, source in zip(parts, sources, strict=True):
-            if differing := set(part.names) ^ set(parts[0].names):
-                raise LinealError(
-                    f"{source} and {sources[0]} have different columns: only one of them has "
-                    f"{listing(sorted(differing))}."
-                )
+            require_same_columns(part.names, source, parts[0].names, sources[0])
         self._parts, self._sources = parts, sources
         self._starts = np.cumsum([0, *(part.rows for part in parts)])
         super().__init__(parts[0].names, int(self._starts[-1]), reading)
@@ -57,13 +53,11 @@ class StackedTable(DataTable):
             found.get(at) or part.convert(name, kind) for at, part in enumerate(self._parts)
         ]
         columns = [column for column, _ in converted]
-        held = {_held(column): at for at, column in enumerate(columns) if not column.gaps().all()}
-        if len(held) > 1 and not (held.keys() == {"numbers", "text"} and _all_codes(columns)):
-            (one, at), (other, other_at) = list(held.items())[:2]
-            raise LinealError(
-                f"Column {quoted(name)} holds {one} in {self._sources[at]} but {other} in "
-                f"{self._sources[other_at]}. Correct it, or name the column in --text-columns."
-            )
+        held = {
+            kind_of(c): at for c, at in zip(columns, self._sources, strict=True) if not is_blank(c)
+        }
+        if len(held) > 1 and not (held.keys() == {"number", "text"} and _all_codes(columns)):
+            raise differing_kinds(name, held)
         if "text" in held or kind == "text":
             return _stack_labels(
                 column if isinstance(column, Labels) else part.convert(name, "text")[0]
@@ -74,10 +68,23 @@ class StackedTable(DataTable):
         return _stack_numbers(columns), unreadable if unreadable.any() else None
 
 
-def _held(column: Column) -> str:
-    if isinstance(column, Labels):
-        return "text"
-    return {"date": "dates", "boolean": "booleans"}.get(column.kind, "numbers")
+def require_same_columns(
+    names: Sequence[str], source: str, first_names: Sequence[str], first_source: str
+) -> None:
+    if differing := set(names) ^ set(first_names):
+        raise LinealError(
+            f"{source} and {first_source} have different columns: only one of them has "
+            f"{listing(sorted(differing))}."
+        )
+
+
+def differing_kinds(name: str, sources: Mapping[Any, str]) -> LinealError:
+    """`sources` has a file for each kind."""
+    (one, source), (other, other_source), *_ = sources.items()
+    return LinealError(
+        f"Column {quoted(name)} holds {HELD[one]} in {source} but {HELD[other]} in "
+        f"{other_source}. Correct it, or name the column in --text-columns."
+    )
 
 
 def _all_codes(columns: Sequence[Column]) -> bool:

@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lineal.formula.columns import Column, Labels, Numbers, Table
-from lineal.runtime.arrays import Mask
+from lineal.runtime.arrays import Integers, Mask
 from lineal.runtime.errors import LinealError, quoted, suggestion
+from lineal.runtime.threads import parallel_map
 from lineal.sources.tables.labels import may_hold_values, spell_numbers, tidy_labels
 from lineal.sources.tables.options import Reading
 
@@ -19,7 +19,20 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 Converted = tuple[Column, Mask | None]  # A column, and its cells that could not be read.
+HELD = {"number": "numbers", "date": "dates", "boolean": "booleans", "text": "text"}
 _PARALLEL_ROWS = 50_000
+
+
+def kind_of(column: Column) -> str:
+    """The type of a column, as `types` names it."""
+    if isinstance(column, Labels):
+        return "text"
+    return "number" if column.kind in ("float", "integer") else column.kind
+
+
+def is_blank(column: Column) -> bool:
+    """Whether every cell is a gap, which the first cell usually rules out."""
+    return bool(column.take(slice(1)).gaps().all() and column.gaps().all())
 
 
 class DataTable(Table):
@@ -30,10 +43,13 @@ class DataTable(Table):
     usual_decimal: str | None = "."  # The mark to assume in 1.234 when nothing else shows it.
     sheet_points: dict[str, bool] | None = None  # By column, whether true numbers have fractions.
     sample: Sequence[Sequence[str]] = ()  # The first rows of a file, as evidence of conventions.
+    place = "row \0"  # Where the user finds a row, with its entry of `lines` in place of the NUL.
 
     def __init__(self, names: Sequence[str], rows: int, reading: Reading) -> None:
         self.names, self.rows, self.reading = names, rows, reading
+        self.lines: Integers | range = range(1, rows + 1)
         self._converted: dict[str, Converted] = {}
+        self.facts: dict[str, dict[str, str]] = {}  # By column, how its text was interpreted.
         self.shown: dict[str, str | None] = {}  # Conventions found in the sample.
         for name in reading.options.text_columns or ():
             self.require(name)
@@ -55,6 +71,12 @@ class DataTable(Table):
         """Facts that can settle an ambiguous file later, as the `hints` of `open_table`."""
         return dict(self.reading.learned)
 
+    def locate(self, row: int) -> str:
+        return self.place.replace("\0", str(self.lines[row]))
+
+    def record(self, name: str, fact: str, value: str) -> None:
+        self.facts.setdefault(name, {})[fact] = value
+
     def column(self, name: str) -> Column:
         return self._cached(name)[0]
 
@@ -70,8 +92,7 @@ class DataTable(Table):
                 self._cached(name)
 
         if self.rows >= _PARALLEL_ROWS:
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(attempt, dict.fromkeys(names)))
+            parallel_map(attempt, list(dict.fromkeys(names)))
 
     def require(self, name: str, source: str = "the data") -> None:
         if name not in self.names:
@@ -93,7 +114,7 @@ class DataTable(Table):
         if isinstance(stored, Labels) and (
             kind == "text" or (kind is None and not may_hold_values(stored))
         ):
-            return tidy_labels(stored, name, self.reading, self.typed), None
+            return tidy_labels(stored, name, self), None
         from lineal.sources.tables.cells import interpret
 
         return interpret(self, name, stored, kind)

@@ -1,0 +1,122 @@
+"""From a Dask matrix and a response to a Fit."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal.model.array_schema import ArraySchema
+from lineal.model.arrays import _response
+from lineal.model.discovery import require_streamable
+from lineal.model.learners import run
+from lineal.model.options import CLASSIFIERS, Options
+from lineal.model.response import MOST_CLASSES
+from lineal.model.result import Fit
+from lineal.model.task import Task
+from lineal.objective.batch import Batch
+from lineal.runtime import threads
+from lineal.runtime.errors import LinealError, quoted
+from lineal.sources import cluster, partitions
+from lineal.sources.source import Source
+
+
+class _Block(NamedTuple):
+    number: int
+    arrays: dict[str, Any]
+
+
+def fit_dask_arrays(
+    X: Any,
+    y: Any,
+    options: Options,
+    weight: Any = None,
+    intercept: bool = True,
+    offset: Any = None,
+    groups: Any = None,
+    names: Sequence[str] | None = None,
+) -> Fit:
+    """X is a Dask array or frame. The vectors may be on Dask or in memory."""
+    options.require_usable()
+    require_streamable(options)
+    if X.ndim != 2 or not X.shape[1] >= 1:
+        raise LinealError("X must have two dimensions, and a known number of columns.")
+    given = {"X": X, "y": y, "sample_weight": weight, "offset": offset, "groups": groups}
+    parts = partitions.aligned({k: v for k, v in given.items() if v is not None}, like=X)
+    with ExitStack() as cleanup, threads.limited(options.threads):
+        blocks = cluster.on_dask(
+            _block, parts, cluster.connect(options.scheduler, cleanup), cleanup
+        )
+        rows, values, labels = blocks.sum(partial(_look, options))
+        if not rows:
+            raise LinealError("X has no rows, or none with any weight.")
+        response, _ = _response(values, options, None)
+        schema = ArraySchema(X.shape[1], names, intercept, response, options)
+        batches = blocks.derive(partial(_batch, schema, values, labels), keep=True)
+        source = Source(batches, rows, len(response.classes))
+        if response.classes and np.count_nonzero(source.totals.class_weights) < 2:
+            raise LinealError("The rows of y that have any weight hold only one class.")
+        return run(Task(source, schema.terms, response, options, len(labels)), schema)
+
+
+def _block(number: int, arrays: dict[str, Any]) -> _Block:
+    X = arrays["X"]
+    for name, values in arrays.items():
+        if name != "X" and values.shape != X.shape[:1]:
+            raise LinealError(
+                f"In block {number}, {quoted(name)} has the shape {values.shape} and X has "
+                f"{X.shape[0]:,} rows. Give vectors that are chunked as the rows of X are."
+            )
+    if X.dtype.kind not in "biuf":
+        try:
+            X = X.astype(float)
+        except (TypeError, ValueError) as error:
+            raise LinealError(f"X must be numbers: {error}. For text, use lineal.fit.") from error
+    return _Block(number, arrays | {"X": X})
+
+
+class _Look(NamedTuple):
+    """The rows with weight, enough values of y to tell its classes, and the names of groups."""
+
+    rows: int
+    values: np.ndarray
+    labels: np.ndarray
+
+    def __add__(self, other: "_Look") -> "_Look":  # type: ignore[override]
+        values = _distinct(np.concatenate([self.values, other.values]))
+        return _Look(self.rows + other.rows, values, np.union1d(self.labels, other.labels))
+
+
+def _look(options: Options, block: _Block) -> _Look:
+    y, weight = block.arrays["y"], block.arrays.get("sample_weight")
+    classifies = options.model in CLASSIFIERS or options.family == "binomial"
+    rows = len(y) if weight is None else int(np.count_nonzero(weight))
+    return _Look(
+        rows, _distinct(y if classifies else y[:0]), np.unique(block.arrays.get("groups", ()))
+    )
+
+
+def _distinct(y: np.ndarray) -> np.ndarray:
+    try:
+        return np.unique(y)[: MOST_CLASSES + 1]
+    except TypeError as error:
+        raise LinealError("y mixes labels of different types, or has gaps.") from error
+
+
+def _batch(schema: ArraySchema, values: np.ndarray, labels: np.ndarray, block: _Block) -> Batch:
+    X, y = block.arrays["X"], block.arrays["y"]
+    weight, offset, groups = map(block.arrays.get, ("sample_weight", "offset", "groups"))
+    if schema.response.classes:
+        y = _response(y, schema.options, values)[1]
+    cluster = None if groups is None else np.searchsorted(labels, groups)
+    weightless = weight is not None and not weight.any()
+    try:
+        schema.require_finite(X)
+        batch = schema.batch(X, y, None if weightless else weight, offset, cluster)
+    except LinealError as error:
+        raise LinealError(f"In block {block.number} of the Dask arrays: {error}") from error
+    if weight is None:
+        return batch
+    batch = batch._replace(weight=np.asarray(weight, float))
+    return batch if weight.all() else batch.take(np.flatnonzero(weight))

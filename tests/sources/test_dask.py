@@ -1,0 +1,156 @@
+import os
+import signal
+import socket
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import lineal
+from lineal.model.arrays import fit_arrays
+from lineal.model.dask_arrays import fit_dask_arrays
+from lineal.model.options import Options
+from lineal.runtime import threads
+from lineal.sources.cluster import Remote
+from lineal.sources.opening import open_data
+from lineal.sources.tables import ReadOptions
+
+
+@pytest.fixture(scope="module")
+def connection():
+    shape = {"n_workers": 2, "threads_per_worker": 1}
+    with (
+        LocalCluster(**shape, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(connection):
+    with connection.as_current():
+        yield connection
+
+
+@pytest.fixture(scope="module")
+def frame(rows):
+    """Its second partition is empty, and its third has nothing but gaps in one column."""
+    whole = rows.to_pandas()
+    cuts = [(0, 600), (0, 0), (600, 1200), (1200, 2950), (2950, 3000)]
+    return dd.from_map(lambda cut: whole[slice(*cut)], cuts, meta=whole[:0])
+
+
+def test_every_model_gives_the_same_answer_on_a_cluster(
+    client, rows, frame, model, assert_same_fit
+):
+    formula, options = model
+    assert_same_fit(formula, rows, frame, **options)
+
+
+def test_without_a_client_dask_works_in_this_process(rows, frame, assert_same_fit, monkeypatch):
+    monkeypatch.setattr(Remote, "_submit", None)
+    assert_same_fit("y ~ x + kind + holes", rows, frame, cluster="site")
+
+
+def test_rows_stay_on_workers_that_use_one_thread_a_task(client, frame):
+    with open_data(frame, ReadOptions()) as opened:
+        seen = opened.tables(["x"]).scan(lambda _: (os.getpid(), threads.available()))
+    assert {pid for pid, _ in seen} <= set(client.run(os.getpid).values())
+    assert {count for _, count in seen} == {1}
+
+
+def test_many_partitions_are_added_in_a_fixed_tree(client, rows, assert_same_fit):
+    many = dd.from_pandas(rows.to_pandas(), npartitions=20)
+    _, first = assert_same_fit("y ~ x + z", rows, many)
+    assert (lineal.fit("y ~ x + z", many).coef == first.coef).all()
+
+
+def test_a_dict_of_arrays_is_cut_alike(client, rows, assert_same_fit):
+    x, z, y = (rows[name].to_numpy() for name in "xzy")
+    data = {"x": da.from_array(x, 700), "z": z, "y": da.from_array(y, 1100)}
+    assert_same_fit("y ~ x + z", rows, data)
+    with pytest.raises(lineal.LinealError, match=r"'z' has the shape \(10,\)"):
+        lineal.fit("y ~ x + z", data | {"z": z[:10]})
+
+
+@pytest.mark.parametrize(("model", "response"), [("logistic", "kind"), ("linear", "real")])
+def test_matrices(client, rows, frame, model, response):
+    X, y, weight = rows["x", "z"].to_numpy(), rows[response].to_numpy(), rows["w"].to_numpy().copy()
+    weight[:700], options = 0, Options.checked({"model": model})
+    expected = fit_arrays(X, y, options, weight=weight)
+    for matrix in da.from_array(X, (700, 1)), frame[["x", "z"]]:
+        found = fit_dask_arrays(matrix, da.from_array(y, 1000), options, weight)
+        assert found.classes == expected.classes
+        np.testing.assert_allclose([found.coef, found.se], [expected.coef, expected.se], 1e-6)
+    X = np.where(np.arange(3000)[:, None] == 1402, np.nan, X)
+    with pytest.raises(lineal.LinealError, match=r"block 2 .*'x1' of X contains NaN in row 2 "):
+        fit_dask_arrays(da.from_array(X, 700), y, options)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_workers_read_files_for_a_scheduler(connection, rows, tmp_path, suffix, assert_same_fit):
+    for number, part in enumerate([rows[:2000], rows[:0], rows[2000:]]):
+        getattr(part, f"write_{suffix}")(tmp_path / f"{number}.{suffix}")
+    machine = {"scheduler": connection.scheduler.address}
+    machine |= {"memory": "200KB"} if suffix == "parquet" else {}
+    assert_same_fit("real ~ x + g + holes", rows, tmp_path / "*", machine)
+    with pytest.raises(lineal.LinealError, match=rf"(row|line) \d+ of .*0.{suffix}"):
+        lineal.fit("real ~ log(x)", tmp_path / "*", **machine)
+
+
+def test_a_scheduler_is_refused_where_it_cannot_help(rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("lineal.sources.cluster._CONNECT_SECONDS", 0.2)
+    rows.write_csv(tmp_path / "rows.csv")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(lineal.LinealError, match="Cannot reach a Dask scheduler"):
+            lineal.fit("y ~ x", tmp_path / "rows.csv", scheduler=address)
+        with pytest.raises(lineal.LinealError, match="not data in memory"):
+            lineal.fit("y ~ x", rows, scheduler=address)
+
+
+def test_errors_from_workers_locate_the_row(client, frame):
+    with pytest.raises(lineal.LinealError, match=r"gap in row 501 of partitions\[0\]"):
+        lineal.fit("y ~ holes", frame, missing="error")
+    with pytest.raises(lineal.LinealError, match=r"'real' is -.* of partitions\[0\]"):
+        lineal.fit("real ~ x", frame, "glm", family="gamma")
+
+
+def test_a_frame_is_scored_in_place_and_never_collected(client, rows, frame):
+    fit = lineal.fit("y ~ x + kind", frame)
+    np.testing.assert_allclose(fit.predict_proba(frame), fit.predict_proba(rows))
+    for method in (fit.drop1, fit.marginal_effects):
+        found, expected = (method(data).select(-1) for data in (frame, rows))
+        np.testing.assert_allclose(found, expected, 1e-5)
+    with pytest.raises(lineal.LinealError, match="they are on Dask"):
+        fit.scored(frame)
+
+
+def test_nothing_is_left_on_the_workers(client, frame):
+    lineal.fit("y ~ x", frame)
+    deadline = time.monotonic() + 30
+    while any(client.has_what().values()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not any(client.has_what().values())
+
+
+def test_a_lost_worker_changes_nothing(client, frame, monkeypatch):
+    expected, workers, killed = lineal.fit("y ~ x + z", frame), client.run(os.getpid), []
+
+    def sum_then_kill(chunks, function, add_up=Remote.sum):
+        total = add_up(chunks, function)
+        if not killed:  # The worker that holds most of the rows goes, between two passes.
+            held = client.has_what()
+            killed.append(workers[max(held, key=lambda worker: len(held[worker]))])
+            os.kill(killed[0], signal.SIGKILL)
+        return total
+
+    monkeypatch.setattr(Remote, "sum", sum_then_kill)
+    found = lineal.fit("y ~ x + z", frame)
+    assert killed
+    assert (found.coef == expected.coef).all()
+    assert (found.se == expected.se).all()
