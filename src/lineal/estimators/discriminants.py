@@ -75,7 +75,7 @@ class LinearSVM(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         fit = self._fit(X, y, weight=sample_weight).fit_
-        self.margin_, self.support_ = fit.stats["margin"], vars(fit.estimate).pop("support")
-        if np.ndim(sample_weight):  # Rows without weight never reached the solver.
+        self.margin_, self.support_ = fit.stats["margin"], vars(fit.estimate)["support"]
+        if np.asarray(sample_weight).ndim:  # Rows without weight never reached the solver.
             self.support_ = np.flatnonzero(np.asarray(sample_weight))[self.support_]
         return self

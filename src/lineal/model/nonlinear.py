@@ -10,7 +10,7 @@ import numpy as np
 
 from lineal.design.blocks import Block, Numeric
 from lineal.formula import Encoding, NonlinearFormula, Scored, Table, Variable, parse_nonlinear
-from lineal.formula.stored import _dump_variable, _load_variable
+from lineal.formula.stored import dump_variable, load_variable
 from lineal.formula.values import Reader
 from lineal.formula.variables import merge_surveys, survey
 from lineal.model.discovery import Discovery
@@ -25,7 +25,6 @@ from lineal.objective.batch import Batch
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
 from lineal.solvers.nonlinear import Curve, Rows
-from lineal.sources.chunks import Held
 from lineal.sources.opening import Data
 from lineal.sources.source import Source
 
@@ -36,10 +35,6 @@ def fit_nonlinear(text: str, opened: Data, options: Options) -> Fit:
     start = _checked_parameters(options.start)
     formula = parse_nonlinear(text, opened.names, start)
     discovery = Discovery(formula, opened, options)
-    if not isinstance(discovery.chunks, Held):
-        raise LinealError(
-            "Nonlinear least squares needs its rows in memory. Raise `memory`, or give a sample."
-        )
     (table,) = discovery.scan(lambda table: table)
     variables = {n: merge_surveys(n, [survey(table, n, False)]) for n in formula.predictors}
     slopes = Slopes(formula, np.array([*start.values()]), variables)
@@ -148,13 +143,13 @@ class NonlinearSchema(TableSchema):
             "types": self.types,
             "hints": self.hints,
             "parameters": dict(zip(slopes.terms, slopes.coef.tolist(), strict=True)),
-            "variables": {name: _dump_variable(v) for name, v in slopes.variables.items()},
+            "variables": {name: dump_variable(v) for name, v in slopes.variables.items()},
         }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any], response: Response, options: Options) -> Self:
         parameters = _checked_parameters(fields["parameters"])
         formula = parse_nonlinear(fields["formula"], fields["types"], parameters)
-        variables = {name: _load_variable(fields["variables"][name]) for name in formula.predictors}
+        variables = {name: load_variable(fields["variables"][name]) for name in formula.predictors}
         slopes = Slopes(formula, np.array([*parameters.values()]), variables)
         return cls(slopes, response, options, fields["types"], fields["hints"])

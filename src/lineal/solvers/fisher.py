@@ -2,7 +2,7 @@
 
 B is the covariance of the class means and S the pooled covariance within classes. Indicators of the
 classes are put before the columns, so one Gram matrix holds the class sums too, and the last block
-of its triangular factor is the root of S. `rank` supplies that factor, by QR where digits are short.
+of its triangular factor is the root of S. `rank` supplies that factor, by QR where it must.
 """
 
 from collections.abc import Callable
@@ -52,8 +52,7 @@ class Scatter:
                 f"{columns - 1:,} columns by {source.rows:,} rows are too many for Fisher's "
                 "discriminant. Use fewer columns, model='svm', or model='logistic' with a penalty."
             )
-        with np.errstate(all="ignore"):
-            self.variance = self._from_rows(source.example) if wide else self._from_gram()
+        self.variance = self._from_rows(source.example) if wide else self._from_gram()
         if not np.isfinite(self.variance).all():
             raise NotFinite
 
@@ -110,7 +109,7 @@ class Scatter:
         return Whitening(lambda rows: turn(rows * factor), lambda rows: turn(rows) * factor)
 
     def sharpened(self, whitening: Whitening, directions: Floats) -> Whitening:
-        """Take in directions with no spread, as if the nearest classes were 1,000 deviations apart."""
+        """Add directions with no spread, as if the nearest classes were 1,000 deviations apart."""
         gaps = np.diff(np.sort(directions @ self.means.T))
         nearest = np.where(gaps > 1e-6 * gaps.max(axis=1, keepdims=True), gaps, np.inf).min(axis=1)
         sharp, count = directions * (1000 / nearest[:, None]), len(directions)
@@ -141,7 +140,7 @@ class Scatter:
 def _with_indicators(classes: int, batch: Batch) -> Batch:
     """The columns become the intercept, one for each class but the first, and then the rest."""
     design, width = batch.design, batch.design.scattered_width
-    kind = np.uint16 if width + classes < 1 << 16 else np.uint32
+    kind: type = np.uint16 if width + classes < 1 << 16 else np.uint32
     part, codes = design.scattered, batch.y.astype(kind)[None]
     if part is None:
         part = Codes(codes, None, classes)

@@ -21,10 +21,10 @@ _LEAST_SINGULAR = 1e-12  # Of J with columns of unit length. Anything less is ro
 
 
 class Tangent:
-    """The residuals and their derivatives at `coef`, turned so that residual = (‖residual‖, 0, …)."""
+    """Residuals and derivatives at `coef`, turned so that all residuals but the first are 0."""
 
-    def __init__(self, coef: Floats, triangle: Floats) -> None:
-        self.coef, self.residual, self.jacobian = coef, triangle[:, 0], triangle[:, 1:]
+    def __init__(self, coef: Floats, factor: Floats) -> None:
+        self.coef, self.residual, self.jacobian = coef, factor[:, 0], factor[:, 1:]
         self.lengths = np.linalg.norm(self.jacobian, axis=0)
         self.squares = float(self.residual @ self.residual)
         if not math.isfinite(self.squares + self.lengths.sum()):
@@ -85,8 +85,8 @@ class Curve:
         return np.vstack([rows.y - value, jacobian.T]) * np.sqrt(rows.weight)
 
     def at(self, coef: Floats) -> Tangent:
-        parts = parallel_map(lambda rows: _triangle(self.weighted(coef, rows).T), self._pieces)
-        return Tangent(coef, parts[0] if len(parts) == 1 else _triangle(np.vstack(parts)))
+        parts = parallel_map(lambda rows: triangle(self.weighted(coef, rows).T), self._pieces)
+        return Tangent(coef, parts[0] if len(parts) == 1 else triangle(np.vstack(parts)))
 
     def rounding(self, point: Tangent) -> float:
         """The sum of squares that the rounding of the response and the parameters can cause."""
@@ -111,8 +111,8 @@ class Curve:
         return self.error(point) <= 1e-3 and not self.is_stranded(point, start)
 
 
-def _triangle(rows: Floats) -> Floats:
-    return np.linalg.qr(rows, mode="r")
+def triangle(rows: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 class Search(NamedTuple):

@@ -21,6 +21,7 @@ from lineal.solvers.rank import Alias
 _WIDEST_SAVED = 500  # The most columns whose pooled covariance is kept.
 
 
+@np.errstate(all="ignore")
 def learn(task: Task) -> Estimate:
     shrinkage = _checked_shrinkage(task.options.shrinkage)
     _require_possible(task)
@@ -31,7 +32,9 @@ def learn(task: Task) -> Estimate:
     shrinkage = scatter.ledoit_wolf(task.nobs) if shrinkage is None else shrinkage
     if shrinkage:
         whitening, aliases = scatter.shrunk(shrinkage), _constants(scatter, flat & ~separating)
-        perfect = [Alias(j + 1, np.arange(0), np.empty(0)) for j in np.flatnonzero(separating)]
+        perfect = [
+            Alias(j + 1, np.arange(0), np.empty(0)) for j in np.flatnonzero(separating).tolist()
+        ]
     else:
         whitening, aliases, perfect = _unshrunk(task, scatter, separating)
     if perfect:
@@ -88,7 +91,7 @@ def _constants(scatter: Scatter, constant: Mask) -> list[Alias]:
 def _unshrunk(
     task: Task, scatter: Scatter, separating: Mask
 ) -> tuple[Whitening, list[Alias], list[Alias]]:
-    """The whitening, the columns that others determine, and those that the class helps determine."""
+    """The whitening, the aliased columns, and those that are aliased only within classes."""
     whitening, found = scatter.exact()
     indicators, aliases, perfect = scatter.classes - 1, list[Alias](), list[Alias]()
     for column, others, shares in found:
@@ -111,9 +114,9 @@ def _separation(task: Task, perfect: list[Alias]) -> Note:
     what = "a combination of " * (len(columns) > len(perfect))
     return Note(
         f"Separation: classes differ in {what}{listing(task.terms[j] for j in columns)}, with no "
-        "spread within any class, so Fisher's ratio is infinite. Predictions follow that difference "
-        "and remain usable, but the size of its coefficients means nothing. Check that it does not "
-        "merely restate the response.",
+        "spread within any class, so Fisher's ratio is infinite. Predictions follow that "
+        "difference and remain usable, but the size of its coefficients means nothing. Check that "
+        "it does not merely restate the response.",
         SeparationWarning,
     )
 

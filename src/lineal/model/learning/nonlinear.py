@@ -15,7 +15,7 @@ from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import AliasWarning, ConvergenceWarning, LinealError, counted, listing
 from lineal.solvers import linalg
-from lineal.solvers.nonlinear import Curve, Tangent, trust_region
+from lineal.solvers.nonlinear import Curve, Tangent, triangle, trust_region
 from lineal.solvers.problem import Problem
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
@@ -50,8 +50,9 @@ def learn(task: CurveTask) -> Estimate:
     stats = statistics(task, SQUARED, end.coef[None], end.squares, math.nan, end.rank)
     stats = {name: value for name, value in stats.items() if name not in _NOT_OF_CURVES}
     estimate = Estimate(end.coef[None], "converged", steps, curve.error(end), stats, trace=trace)
-    vague = listing(task.terms[j] for j in np.flatnonzero(end.undetermined))
-    if not (curve.is_optimum(end, start) or (options.solver == "gd" and _is_exact(curve, end))):
+    vague = listing(task.terms[j] for j in np.flatnonzero(end.undetermined).tolist())
+    rough = options.solver == "gd" or len(end.coef) >= curve.count
+    if not (curve.is_optimum(end, start) or (rough and _is_exact(curve, end))):
         estimate.status = "limit"
         estimate.notes.append(_unfinished(task, vague if curve.is_stranded(end, start) else ""))
     elif vague:
@@ -68,7 +69,7 @@ def learn(task: CurveTask) -> Estimate:
 
 def _unfinished(task: Task, stranded: str) -> Note:
     if stranded:
-        text = f"The search ended where the fit no longer depends on {stranded} one by one"
+        text = f"The search ended on a flat stretch that leaves {stranded} undetermined"
         remedy = "Try a start nearer the answer, or a simpler formula"
     elif task.options.solver == "gd":
         text = "Gradient descent ran out of epochs short of the optimum"
@@ -82,7 +83,7 @@ def _unfinished(task: Task, stranded: str) -> Note:
 def _covariance(task: CurveTask, end: Tangent, stats: dict[str, float]) -> Floats:
     """That of the linear regression of the residuals on the derivatives."""
     kind, size = task.options.covariance, len(end.coef)
-    factor = linalg.invert_upper(np.linalg.qr(end.jacobian, mode="r"))
+    factor = linalg.invert_upper(triangle(end.jacobian))
     if kind == "classical":
         return factor * math.sqrt(stats["dispersion"])
     value, jacobian = task.curve.formula.value_and_jacobian(task.curve.rows.table, end.coef)
@@ -113,9 +114,11 @@ def _descend(task: CurveTask, start: Tangent, trace: Trace | None) -> tuple[Tang
     whole, random = size == curve.count, np.random.default_rng(options.seed)
     by_step = trace is not None and not whole and curve.count <= _MOST_TRACED_ROWS
     point, steps, caution, epochs = start, 0, 1.0, options.epochs or (10_000 if whole else 1000)
+    lengths = start.lengths
     for epoch in range(1, epochs + 1):
         progress.report("Fitting, epoch", epoch, epochs)
-        rate = options.learning_rate or caution * _safe_rates(task, point, size)
+        lengths = np.maximum(lengths, point.lengths)  # A fading derivative earns no longer steps.
+        rate = options.learning_rate or caution * _safe_rates(task, point, lengths, size)
         order = (
             np.arange(curve.count) if options.shuffle is False else random.permutation(curve.count)
         )
@@ -148,9 +151,10 @@ def _descend(task: CurveTask, start: Tangent, trace: Trace | None) -> tuple[Tang
     return point, steps
 
 
-def _safe_rates(task: CurveTask, point: Tangent, batch_size: int) -> Floats:
-    """One over the largest curvature here, on parameters scaled alike if `standardize` is set."""
-    units = point.units if task.options.standardize else np.ones(len(point.coef))
+def _safe_rates(task: CurveTask, point: Tangent, lengths: Floats, batch_size: int) -> Floats:
+    """One over the largest curvature here, after scaling parameters whose effects are far apart."""
+    unlike = task.options.standardize and lengths.max() > 30 * lengths.min()
+    units = np.where((lengths > 0) & unlike, lengths, 1.0)
     scaled = point.jacobian / units
     noise = np.sum(scaled**2) * (1 / batch_size - 1 / task.curve.count)
     return task.curve.weight / ((np.linalg.norm(scaled, 2) ** 2 + noise or 1.0) * units**2)

@@ -1,0 +1,133 @@
+"""The linear SVM: mean hinge loss + alpha ‖coef‖² / 2, one class against the rest."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.model.task import Estimate, Note, Task
+from lineal.objective.batch import Batch
+from lineal.objective.hinge import SquaredHinge
+from lineal.runtime import progress
+from lineal.runtime.arrays import Floats, Integers, Mask
+from lineal.runtime.errors import ConvergenceWarning, LinealError, counted
+from lineal.solvers import svm
+from lineal.solvers.moments import column_moments
+from lineal.solvers.newton import Goal
+from lineal.solvers.problem import Problem
+from lineal.solvers.svm_gap import Hinge
+from lineal.solvers.trace import Trace
+from lineal.sources.source import Source
+
+
+@dataclass
+class SupportedEstimate(Estimate):
+    """`support` numbers the support vectors among the rows used. It is not in the model file."""
+
+    support: Integers = field(kw_only=True)
+
+
+class _Machine(NamedTuple):
+    """One class against the rest. `coef` is in the user's units."""
+
+    coef: Floats
+    objective: float
+    optimality: float
+    converged: bool
+    steps: int
+    support: Mask
+
+
+@np.errstate(all="ignore")
+def learn(task: Task) -> Estimate:
+    options, batch, classes = task.options, task.source.held, task.source.classes
+    if batch is None:
+        raise LinealError(
+            "The SVM needs its rows in memory. Raise `memory`, or use model='logistic'."
+        )
+    if options.alpha == 0:
+        raise LinealError(
+            "The SVM needs an alpha above 0: the penalty is what makes its margin wide. "
+            "Leave alpha out for 1 / rows."
+        )
+    alpha, trace = options.alpha or 1 / task.nobs, task.new_trace()
+    l2 = np.full(len(task.terms), alpha)
+    l2[: task.intercept] = 0.0
+    if options.standardize:
+        l2 *= column_moments(task.source).units() ** 2
+    problem = Problem.of(task.source, SquaredHinge(), l2)
+    events = range(classes) if classes > 2 else [1]
+    coef, machines = np.zeros((len(events), len(l2))), []
+    for line, event in enumerate(events):
+        signed = batch._replace(y=np.where(batch.y == event, 1.0, -1.0))
+        solve = _by_hinge if options.loss == "hinge" else _by_squared_hinge
+        own = None if trace is None else _LineTrace(trace, coef, line, task.response.classes[event])
+        machines.append(solve(problem, signed, options.epochs, own))
+        coef[line] = machines[-1].coef
+    estimate = _estimate(task, coef, machines, alpha)
+    estimate.trace = trace
+    return estimate
+
+
+class _LineTrace(Trace):
+    """Passes on the steps of one class, with the other classes' coefficients as they stand."""
+
+    def __init__(self, whole: Trace, coef: Floats, line: int, label: object) -> None:
+        self._whole, self._coef, self._line = whole, coef, line
+        self._label = {"class": label} if len(coef) > 1 else {}
+
+    def record(self, coef: Floats, **seen: object) -> None:
+        self._coef[self._line] = coef[0]
+        self._whole.record(self._coef, **self._label, **seen)
+
+
+def _by_hinge(problem: Problem, batch: Batch, limit: int | None, trace: Trace | None) -> _Machine:
+    basis, total = problem.basis, problem.source.totals.weight
+    assert problem.ridge is not None
+    hinge = Hinge(
+        batch._replace(weight=batch.weights()), basis, problem.ridge, np.zeros(basis.size)
+    )
+    for steps, found in enumerate(islice(svm.candidates(hinge), limit), 1):
+        progress.report("Fitting, step", steps)
+        if trace is not None:
+            seen = {"loss": found.objective / total, "gap": found.gap}
+            trace.record(
+                basis.to_user(found.coef[None]), **seen, mistakes=int((found.margins < 0).sum())
+            )
+    converged = found.gap <= (svm.ACCEPTED_GAP if steps != limit else 1e-10)
+    coef = basis.to_user(found.coef)
+    return _Machine(coef, found.objective / total, found.gap, converged, steps, found.support)
+
+
+def _by_squared_hinge(
+    problem: Problem, batch: Batch, limit: int | None, trace: Trace | None
+) -> _Machine:
+    problem = problem.but(source=Source.of(batch))
+    goal = Goal(1e-14 if problem.small else 1e-6, steps=limit or 5000)
+    optimum = svm.minimise(problem, goal, trace=trace)
+    coef = problem.basis.to_user(optimum.coef)
+    objective = problem.evaluate(optimum.coef).value / problem.source.totals.weight
+    ending = math.sqrt(max(optimum.error, 0)), optimum.ending == "converged", optimum.steps
+    return _Machine(coef[0], objective, *ending, batch.y * batch.scores(coef)[0] < 1)
+
+
+def _estimate(task: Task, coef: Floats, machines: list[_Machine], alpha: float) -> Estimate:
+    _, objectives, optimalities, converged, steps, supports = zip(*machines, strict=True)
+    support = np.flatnonzero(np.any(supports, axis=0))
+    margins = 1 / np.linalg.norm(coef[:, task.intercept :], axis=1)
+    stats = {"nobs": task.nobs, "alpha": alpha, "objective": sum(objectives)}
+    stats |= {"margin": float(margins.min()), "support_vectors": len(support)}
+    ending = "converged" if all(converged) else "limit", max(steps), max(optimalities)
+    estimate = SupportedEstimate(
+        coef, *ending, stats, details={"margins": margins}, support=support
+    )
+    if not all(converged) and task.options.loss == "hinge":
+        remedy = "Raise epochs" if task.options.epochs else "Standardise the columns or raise alpha"
+        text = (
+            f"The SVM stopped after {counted(max(steps), 'step')}, with a duality gap of "
+            f"{max(optimalities):.2g} of its objective. {remedy}."
+        )
+        estimate.notes.append(Note(text, ConvergenceWarning))
+    return estimate

@@ -1,0 +1,150 @@
+"""The route to the SVM's optimum, chosen from the problem's shape.
+
+- Few rows: an interior-point method. With more columns than rows, it works in the span of the rows.
+- Many rows: Newton's method on a rounded hinge that tightens, then the rows near the margin exactly.
+- Many rows and many columns: coordinate ascent on the dual. If that is slow, one of the
+  above takes over or, where no Hessian can be factored, the method of multipliers.
+
+Every route is a sequence of candidates, and ends on the duality gap of all the rows.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.design.matrix import Design
+from lineal.objective.hinge import RoundedHinge
+from lineal.objective.sweep import SMALL_CELLS
+from lineal.runtime.arrays import Floats
+from lineal.solvers import smooth
+from lineal.solvers.newton import Goal, Optimum
+from lineal.solvers.problem import Problem
+from lineal.solvers.start import Null
+from lineal.solvers.svm_gap import Candidate, Hinge
+from lineal.solvers.svm_interior import interior_point, polished
+from lineal.solvers.trace import Trace
+from lineal.sources.source import Source
+
+ACCEPTED_GAP = 1e-4
+_MOST_FACTORED = 4000  # The most columns whose Hessian is factored at every step.
+_MOST_EXPLICIT = 50_000_000  # The most cells that are written out for a wide problem.
+
+
+def candidates(hinge: Hinge) -> Iterator[Candidate]:
+    rows, columns, design = hinge.rows.rows, hinge.basis.size, hinge.rows.design
+    if rows < columns:
+        exact = _in_row_space if rows * columns <= _MOST_EXPLICIT else None
+        costly = rows * columns * max(rows, 100) > 1e9
+    else:
+        exact = _directly if rows <= max(4 * columns, SMALL_CELLS / columns) else _by_rounding
+        costly = columns > 500 and design.scattered is not None and not design.has_codes
+    exact = exact if min(rows, columns) <= _MOST_FACTORED else None
+    if exact and not costly:
+        yield from exact(hinge)
+        return
+    from lineal.solvers.svm_ascent import coordinate_ascent
+
+    few = rows * (design.ones + design.entries_per_row) <= SMALL_CELLS
+    goal, passes = 1e-10 if few else ACCEPTED_GAP, 100 if exact and not few else 3200
+    for found in coordinate_ascent(hinge, goal, passes):
+        yield found
+    if found.gap > ACCEPTED_GAP:
+        yield from exact(hinge) if exact else _by_multipliers(found)
+
+
+def _directly(hinge: Hinge) -> Iterator[Candidate]:
+    for found in interior_point(hinge, np.zeros(hinge.basis.size)):
+        yield found
+    yield polished(found)
+
+
+def _in_row_space(hinge: Hinge) -> Iterator[Candidate]:
+    """The coefficients are a combination of the rows, so as many columns as rows are enough."""
+    first = int(hinge.intercept)
+    units = np.sqrt(hinge.ridge[first:])
+    columns = (hinge.basis.explicit(hinge.rows.design)[:, first:] / units).T
+    order = np.argsort(-np.abs(columns).max(axis=1))  # Largest first, QR keeps the others' digits.
+    turn, triangle = np.linalg.qr(columns[order])
+    design = Design.from_array(triangle.T, hinge.intercept)
+    basis = Basis.guess(design)
+    ridge = (np.arange(basis.size) >= first) / basis.scale**2
+    narrow = Hinge(hinge.rows._replace(design=design), basis, ridge, np.zeros(basis.size))
+    for found in _directly(narrow):
+        coef, turned = np.zeros(hinge.basis.size), basis.to_user(found.coef)
+        coef[:first], coef[first + order] = turned[:first], turn @ turned[first:] / units[order]
+        yield Candidate(hinge, coef, found.dual)
+
+
+def _by_rounding(hinge: Hinge) -> Iterator[Candidate]:
+    rows, columns = hinge.rows.rows, hinge.basis.size
+    found = None
+    for width in 2.5 / 4.0 ** np.arange(5):
+        found = _rounded(hinge, found, width, 0.03 * columns * width)[0]
+        yield found
+        unsettled = np.count_nonzero((found.dual > 0) & (found.dual < hinge.cost))
+        if unsettled <= max(40 * columns, rows // 40):
+            break
+    assert found is not None
+    yield from _near_margin(found, 2 * max(int(unsettled), 2 * columns))
+
+
+def _by_multipliers(best: Candidate) -> Iterator[Candidate]:
+    """The method of multipliers, which needs no Hessian and is not slowed by the columns' units."""
+    hinge, width, tolerance = best.hinge, 1.0, 0.01 * best.hinge.rows.rows
+    last = Candidate(hinge, np.zeros(hinge.basis.size), np.zeros(hinge.rows.rows))
+    for _ in range(100):
+        found, error = _rounded(hinge, last, width, tolerance)
+        yield (best := found if found.gap < best.gap else best)
+        if best.gap <= ACCEPTED_GAP:
+            return
+        slack, mismatch = found.shortfalls
+        if mismatch > slack:  # The multipliers may move only once the smooth problem is solved.
+            last, tolerance = Candidate(hinge, found.coef, last.dual), min(tolerance, error) / 10
+        else:
+            last, width = found, max(width / 2, 0.1)
+
+
+def _rounded(
+    hinge: Hinge, last: Candidate | None, width: float, tolerance: float
+) -> tuple[Candidate, float]:
+    """The optimum of a rounded hinge whose slope on the margin is each row's last dual."""
+    cost, share = hinge.cost, 0.5 if last is None else last.dual / hinge.cost
+    rows = hinge.rows._replace(weight=cost / cost.mean(), offset=-hinge.rows.y * width * share)
+    problem = Problem(Source.of(rows), RoundedHinge(width), hinge.basis, hinge.ridge / cost.mean())
+    optimum = minimise(
+        problem, Goal(tolerance, steps=300), None if last is None else last.coef[None]
+    )
+    found = Candidate(hinge, optimum.coef[0], cost)
+    found.dual = cost * np.clip(share + (1 - found.margins) / width, 0, 1)
+    return found, max(optimum.error, 1e-30)
+
+
+def minimise(
+    problem: Problem, goal: Goal, start: Floats | None = None, trace: Trace | None = None
+) -> Optimum:
+    """The optimum of a smooth relative of the hinge, from zero unless there is a start."""
+    null = Null(np.zeros((1, 1)), problem.source.totals.weight, None)
+    return smooth.minimise(smooth.prepare(problem, null), goal, start, trace)
+
+
+def _near_margin(rough: Candidate, count: int) -> Iterator[Candidate]:
+    """Solve for the nearest rows, with the others held to their side, until none crosses."""
+    hinge, inside = rough.hinge, rough.margins < 1
+    distance = np.abs(rough.margins - 1)
+    kept = (rough.dual > 0) & (rough.dual < hinge.cost)
+    while True:
+        kept |= distance <= np.quantile(distance, min(count / len(kept), 1))
+        *_, part = interior_point(hinge.only(kept, inside), rough.coef)
+        dual = hinge.cost * inside
+        dual[kept] = part.dual
+        yield (found := Candidate(hinge, part.coef, dual))
+        if kept.all() or found.gap <= 1e-10:
+            return
+        crossed = ~kept & ((found.margins < 1) != inside)
+        if 0 < crossed.sum() <= kept.sum():
+            kept |= crossed
+        elif found.gap <= 1e-7:
+            return
+        else:
+            count = 2 * kept.sum()

@@ -1,0 +1,160 @@
+"""Coordinate ascent on the SVM's dual: a ← clip(a + (1 − margin) / ‖x‖², 0, cost), row by row.
+
+The intercept is the multiplier of Σ y a = 0. Within an epoch it acts as a small constant column,
+and after each it takes a step of the method of multipliers, so in the end it bears no penalty.
+Rows well to their own side of the margin are set aside until the next look at all the rows.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal.design import tiles
+from lineal.design.tiles import frozen
+from lineal.objective.families import SQUARED
+from lineal.objective.loss import Curvature
+from lineal.objective.sweep import sweep
+from lineal.runtime import simd
+from lineal.runtime.arrays import Floats, Integers
+from lineal.runtime.portable import compiled, portable
+from lineal.solvers.svm_gap import Candidate, Hinge
+from lineal.sources.source import Source
+
+_OVERSHOOT = 1.3  # Over-relaxation, which saves about a fifth of the epochs.
+
+
+class _State(NamedTuple):
+    """By row, then by slot. `gain` is 1 / ridge, and 0 for a slot that is no column's."""
+
+    y: Floats
+    cost: Floats
+    dual: Floats
+    squares: Floats
+    shift: Floats
+    factor: Floats
+    gain: Floats
+    coef: Floats
+
+
+def coordinate_ascent(hinge: Hinge, goal: float, passes: int) -> Iterator[Candidate]:
+    """Each epoch's candidate, until the gap is within the goal or progress has proved too slow."""
+    design, state, rows = hinge.rows.design, _first_state(hinge), hinge.rows.rows
+    scattered, dual = tiles.scattered_rows(design), state.dual
+    compressed = None if design.has_codes else scattered
+    gains = state.gain[design.ones + 1 :]
+    stored = design.dense, scattered, compressed, gains if (gains != gains[:1]).any() else None
+    random, active, reach, visits = np.random.default_rng(0), np.arange(rows), np.inf, 0
+    checkpoint, wanted = 50 * rows, math.inf
+    while visits < passes * rows:
+        random.shuffle(active)
+        visits += len(active) + rows // 50
+        left, slack, moved = compiled(_epoch)(*stored, state, active, reach)
+        active, reach = active[:left], 3 * math.sqrt(moved / max(len(active), 1))
+        yield (found := Candidate(hinge, state.coef[design.slots], dual))
+        rough_gap = slack / max(dual.sum() - hinge.ridge @ found.coef**2 / 2, 1e-300)
+        if visits > checkpoint:  # Four times the work must halve the gap, and bring it in sight.
+            if rough_gap > wanted:
+                return
+            checkpoint, wanted = 4 * checkpoint, min(rough_gap / 2, 30)
+        if not rough_gap > goal:
+            if found.gap <= goal:
+                return
+            short, visits = 1 - found.margins, visits + rows
+            settled = np.where(short < 0, dual == 0, dual == state.cost) & (np.abs(short) > reach)
+            active = np.flatnonzero(~settled)
+        state.coef[design.ones] += state.gain[design.ones] * (state.y @ dual)
+
+
+def _first_state(hinge: Hinge) -> _State:
+    design, basis, first = hinge.rows.design, hinge.basis, int(hinge.intercept)
+    gain = np.concatenate([np.zeros(first), 1 / hinge.ridge[first:]])
+    if first:  # A hundredth of a typical row's squared length keeps the intercept steady.
+        sample = Source.of(hinge.rows).sample(256)._replace(weight=None)
+        sums = sweep(basis, SQUARED, np.zeros((1, basis.size)), Curvature.DIAGONAL, sample)
+        gain[0] = 0.01 * (sums.curvature[0, 1] @ gain) / sample.rows or gain.max()
+    shift, factor, gain = map(design.to_slots, (basis.shift, 1 / basis.scale, gain))
+    by_row = frozen(hinge.rows.y), frozen(hinge.cost), np.zeros(design.rows), np.zeros(design.rows)
+    return _State(*by_row, shift, factor, gain, np.zeros(len(gain)))
+
+
+@simd._instruction
+def _fetch(emit: Any, vector: Any, index: Any) -> None:
+    emit.fetch(vector, index)
+
+
+@portable
+def _fetch_ahead(compressed: Any, state: _State, soon: int, later: int) -> None:
+    """Rows come in random order, so the processor cannot tell which memory is wanted next."""
+    _fetch(compressed.starts, later)
+    for vector in (state.y, state.cost):
+        _fetch(vector, later)
+    for vector in (state.dual, state.squares):
+        _fetch(vector, later)
+    for k in range(compressed.starts[soon], compressed.starts[soon + 1] + 7, 8):
+        _fetch(compressed.values, k)
+        _fetch(compressed.slots, k)
+
+
+@portable
+def _product(
+    X: Any, scattered: Any, state: _State, i: int, by_slot: Floats, squared: bool
+) -> float:
+    """Row i, or its squares, times a number for each slot."""
+    total, rest = by_slot[X.shape[1]], by_slot[X.shape[1] + 1 :]
+    for j in range(X.shape[1]):
+        value = (X[i, j] - state.shift[j]) * state.factor[j]
+        total += (value * value if squared else value) * by_slot[j]
+    if scattered is not None:
+        start, stop = tiles.span(scattered, i)
+        for k in range(start, stop):
+            slot, value = tiles.entry(scattered, i, k)
+            total += (value * value if squared else value) * rest[slot]
+    return total
+
+
+@portable
+def _add_row(X: Any, scattered: Any, gains: Any, state: _State, i: int, change: float) -> None:
+    """`gains` is that of the scattered slots, or None if they all have the same."""
+    coef, gain, rest = state.coef, state.gain, state.coef[X.shape[1] + 1 :]
+    coef[X.shape[1]] += change * gain[X.shape[1]]
+    for j in range(X.shape[1]):
+        coef[j] += change * gain[j] * (X[i, j] - state.shift[j]) * state.factor[j]
+    if scattered is not None:
+        start, stop = tiles.span(scattered, i)
+        shared = gain[-1]
+        for k in range(start, stop):
+            slot, value = tiles.entry(scattered, i, k)
+            rest[slot] += change * (shared if gains is None else gains[slot]) * value
+
+
+def _epoch(
+    X: Any,
+    scattered: Any,
+    compressed: Any,
+    gains: Any,
+    state: _State,
+    active: Integers,
+    reach: float,
+) -> tuple[int, float, float]:
+    """The count of rows still active, which are moved first, their gap, and their squared moves."""
+    left, slack, moved = 0, 0.0, 0.0
+    for place in range(len(active)):
+        if compressed is not None and place + 8 < len(active):
+            _fetch_ahead(compressed, state, active[place + 3], active[place + 8])
+        i = active[place]
+        dual, cost = state.dual[i], state.cost[i]
+        short = 1.0 - state.y[i] * _product(X, scattered, state, i, state.coef, False)
+        if (dual == 0.0 and short < -reach) or (dual == cost and short > reach):
+            continue
+        active[left], left = i, left + 1
+        slack += short * (cost - dual if short > 0.0 else -dual)
+        if state.squares[i] == 0.0:
+            state.squares[i] = _product(X, scattered, state, i, state.gain, True) + 1e-300
+        better = min(max(dual + _OVERSHOOT * short / state.squares[i], 0.0), cost)
+        if better != dual:
+            state.dual[i], change = better, better - dual
+            moved += (change * state.squares[i]) ** 2
+            _add_row(X, scattered, gains, state, i, change * state.y[i])
+    return left, slack, moved

@@ -1,0 +1,110 @@
+"""The SVM's problem, and the duality gap that bounds how far any answer is from its optimum.
+
+primal: minimise Σ cost · max(0, 1 − margin) + Σ ridge · coef² / 2, with margin = y · Z coef
+dual:   maximise Σ a − Σ (Zᵀ(y a))² / (2 ridge), with 0 ≤ a ≤ cost and Σ y a = 0
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.objective.batch import Batch
+from lineal.objective.families import SQUARED
+from lineal.objective.loss import Curvature
+from lineal.objective.sweep import sweep, transposed_product
+from lineal.runtime.arrays import Floats, Mask
+from lineal.solvers.problem import NotFinite
+
+
+@dataclass(frozen=True)
+class Hinge:
+    """The rows have y of −1 or 1, and their costs as weights. The intercept's ridge is 0.
+
+    Rows that are taken to lie inside the margin may be left out. Their loss is then linear in the
+    coefficients: `constant` − `pull` · coef.
+    """
+
+    rows: Batch
+    basis: Basis
+    ridge: Floats
+    pull: Floats
+    constant: float = 0.0
+
+    @property
+    def cost(self) -> Floats:
+        return self.rows.weights()
+
+    @property
+    def intercept(self) -> bool:
+        return self.rows.design.intercept
+
+    def margins(self, coef: Floats) -> Floats:
+        return self.rows.y * self.rows.scores(self.basis.to_user(coef[None]))[0]
+
+    def pulled(self, dual: Floats) -> Floats:
+        """Zᵀ(y a), with the rows left out."""
+        return self.pull + transposed_product(self.basis, self.rows, self.rows.y * dual)
+
+    def only(self, kept: Mask, inside: Mask) -> "Hinge":
+        """The problem on some rows, with the others held `inside` the margin or beyond it."""
+        fixed, rows = self.cost * (inside & ~kept), self.rows.take(np.flatnonzero(kept))
+        return replace(self, rows=rows, pull=self.pulled(fixed), constant=float(fixed.sum()))
+
+    def balanced(self, dual: Floats) -> Floats:
+        """A nearby dual with Σ y a = 0. Rows on the margin give way first: that costs least."""
+        y = self.rows.y
+        if not self.intercept or not (excess := float(y @ dual + self.pull[0])):
+            return dual
+        room = np.minimum(dual, self.cost - dual)
+        if room.sum() < abs(excess):
+            room = np.where(y * excess > 0, dual, self.cost - dual)
+        return dual - y * room * (excess / max(room.sum(), abs(excess)))
+
+
+@dataclass
+class Candidate:
+    """Coefficients in the problem's basis, and a dual between 0 and the costs."""
+
+    hinge: Hinge
+    coef: Floats
+    dual: Floats
+
+    @cached_property
+    def margins(self) -> Floats:
+        return self.hinge.margins(self.coef)
+
+    @cached_property
+    def objective(self) -> float:
+        hinge, coef = self.hinge, self.coef
+        loss = hinge.cost @ np.maximum(1 - self.margins, 0) + hinge.constant - hinge.pull @ coef
+        if not np.isfinite(loss):
+            raise NotFinite
+        return float(loss + hinge.ridge @ coef**2 / 2)
+
+    @cached_property
+    def shortfalls(self) -> tuple[float, float]:
+        """primal − dual in two parts that cannot cancel: the rows', and the coefficients'."""
+        hinge, short = self.hinge, 1 - self.margins
+        dual, first = hinge.balanced(self.dual), int(hinge.intercept)
+        slack = np.where(short > 0, hinge.cost - dual, -dual) @ short
+        pressed, zero = hinge.rows._replace(weight=dual), np.zeros((1, len(self.coef)))
+        _, gradient, moments = sweep(hinge.basis, SQUARED, zero, Curvature.DIAGONAL, pressed)
+        # Beside a column of huge numbers the ridge is tiny, and would magnify mere rounding.
+        rounding = 1e-14 * (np.sqrt(dual.sum() * moments[0, 1]) + np.abs(hinge.pull))
+        excess = np.maximum(
+            np.abs(hinge.ridge * self.coef - hinge.pull + gradient[0]) - rounding, 0
+        )
+        mismatch = np.sum(excess[first:] ** 2 / hinge.ridge[first:]) / 2
+        return float(slack), float(mismatch)
+
+    @property
+    def gap(self) -> float:
+        return sum(self.shortfalls) / max(abs(self.objective), 1e-300)
+
+    @property
+    def support(self) -> Mask:
+        """The rows on the margin or inside it."""
+        share = self.dual / self.hinge.cost
+        return (self.margins <= 1 + 1e-7) | (share > 1e-3 * share.max())
