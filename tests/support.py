@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -17,3 +18,43 @@ def shared_cases(folder):
     if not found:
         return [pytest.param(None, marks=needs_shared)]
     return [pytest.param(path, id=path.name) for path in found]
+
+
+# Every family with every link that suits it, as options of lineal.fit.
+GLMS = [
+    {"family": family, "link": link} | ({"power": 1.4} if family == "tweedie" else {})
+    for family, links in {
+        "gaussian": "identity log inverse",
+        "binomial": "logit probit cloglog log identity",
+        "poisson": "log identity",
+        "quasipoisson": "log",
+        "negative_binomial": "log identity",
+        "gamma": "log inverse identity",
+        "inverse_gaussian": "log inverse_squared inverse",
+        "tweedie": "log",
+    }.items()
+    for link in links.split()
+]
+each_glm = pytest.mark.parametrize("glm", GLMS, ids=lambda glm: f"{glm['family']}-{glm['link']}")
+
+
+def draw_response(family, mu, rng):
+    """Responses of a family with these means, which lie between 0 and 1."""
+    draws = {
+        "gaussian": lambda: mu + rng.normal(0, 0.1, len(mu)),
+        "binomial": lambda: rng.random(len(mu)) < mu,
+        "negative_binomial": lambda: rng.poisson(8 * mu * rng.gamma(2, 0.5, len(mu))),
+        "gamma": lambda: mu * rng.gamma(4, 0.25, len(mu)),
+        "inverse_gaussian": lambda: rng.wald(mu, 3),
+        "tweedie": lambda: rng.poisson(3 * mu) * rng.gamma(4, 0.25, len(mu)),
+    }
+    return draws.get(family, lambda: rng.poisson(8 * mu))().astype(float)
+
+
+def glm_table(family, rows=300, seed=0):
+    """Columns x, z, group, w and a response y of the family."""
+    rng = np.random.default_rng(seed)
+    x, z, group = rng.uniform(-1, 1, rows), rng.uniform(-1, 1, rows), rng.integers(0, 3, rows)
+    mu = 0.4 + 0.12 * x - 0.08 * z + 0.06 * group
+    table = {"x": x, "z": z, "group": np.array(list("abc"))[group], "w": rng.integers(1, 4, rows)}
+    return table | {"y": draw_response(family, mu, rng)}

@@ -7,7 +7,6 @@ that everything after `load` is written once. Its scattered part is read where i
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 from numba.extending import overload
 
 from lineal.design.matrix import Design
@@ -63,64 +62,97 @@ def padded(*shape: int) -> Floats:
     return memory[start : start + size].reshape(shape)
 
 
-def span(rows: Any, i: int) -> tuple[int, int]:
-    """The range of k over which `entry` gives the scattered entries of row i."""
-    return _SPANS[type(rows)](rows, i)
+def _by_storage(for_codes: Any, for_compressed: Any, for_scaled_codes: Any = None) -> Any:
+    """One function for every kind of scattered rows, which it takes as its argument `rows`."""
+    bodies = {
+        CodedRows: for_codes,
+        ScaledCodedRows: for_scaled_codes or for_codes,
+        CompressedRows: for_compressed,
+    }
+    position = for_codes.__code__.co_varnames.index("rows")
+
+    def call(*arguments: Any) -> Any:
+        return bodies[type(arguments[position])](*arguments)
+
+    def pick(*kinds: Any) -> Any:
+        return bodies[kinds[position].instance_class]
+
+    options = {"forceinline": True, "_nrt": False, "fastmath": {"contract", "reassoc"}}
+    overload(call, jit_options=options, strict=False)(pick)
+    return call
 
 
-def entry(rows: Any, i: int, k: int) -> tuple[int, float]:
-    """The slot and value of one scattered entry."""
-    return _ENTRIES[type(rows)](rows, i, k)
+# The range of k over which `entry` gives the scattered entries of row i.
+span = _by_storage(
+    lambda rows, i: (np.uint64(0), np.uint64(len(rows.slots))),
+    lambda rows, i: (np.uint64(rows.starts[i]), np.uint64(rows.starts[i + 1])),
+)
+# The slot and value of one scattered entry.
+entry = _by_storage(
+    lambda rows, i, k: (rows.slots[k, np.uint64(i)], 1.0),
+    lambda rows, i, k: (rows.slots[k], rows.values[k]),
+    lambda rows, i, k: (rows.slots[k, np.uint64(i)], rows.values[k, np.uint64(i)]),
+)
 
 
-def _compressed_span(rows: Any, i: int) -> Any:
-    return np.uint64(rows.starts[i]), np.uint64(rows.starts[i + 1])
+def _coded_products(eta: Floats, rows: Any, first: int, count: int, coef: Floats) -> None:
+    for k in range(len(rows.slots)):
+        for r in range(np.uint64(count)):
+            slot, value = entry(rows, np.uint64(first) + r, k)
+            eta[r] += value * coef[slot]
 
 
-def _coded_span(rows: Any, i: int) -> Any:
-    return np.uint64(0), np.uint64(len(rows.slots))
+def _compressed_products(eta: Floats, rows: Any, first: int, count: int, coef: Floats) -> None:
+    for r in range(count):
+        (start, stop), total = span(rows, first + r), 0.0
+        for k in range(start, stop):
+            total += rows.values[k] * coef[rows.slots[k]]
+        eta[r] += total
 
 
-_SPANS: dict[type, Any] = {
-    CodedRows: _coded_span,
-    ScaledCodedRows: _coded_span,
-    CompressedRows: _compressed_span,
-}
-_ENTRIES: dict[type, Any] = {
-    CodedRows: lambda rows, i, k: (rows.slots[k, np.uint64(i)], 1.0),
-    ScaledCodedRows: lambda rows, i, k: (rows.slots[k, np.uint64(i)], rows.values[k, np.uint64(i)]),
-    CompressedRows: lambda rows, i, k: (rows.slots[k], rows.values[k]),
-}
-_INLINED = {"jit_options": {"forceinline": True, "_nrt": False}, "strict": False}
+def _coded_pairs(gram: Floats, rows: Any, first: int, count: int, weight: Floats) -> None:
+    for k in range(len(rows.slots)):
+        for other in range(k + 1):
+            for r in range(np.uint64(count)):
+                slot, value = entry(rows, np.uint64(first) + r, k)
+                other_slot, other_value = entry(rows, np.uint64(first) + r, other)
+                gram[slot, other_slot] += weight[r] * value * other_value
 
 
-@overload(span, **_INLINED)
-def _pick_span(rows: types.Type, i: types.Type) -> Any:
-    return _SPANS[rows.instance_class]
+def _compressed_pairs(gram: Floats, rows: Any, first: int, count: int, weight: Floats) -> None:
+    for r in range(count):
+        start, stop = span(rows, first + r)
+        for k in range(start, stop):
+            line, factor = gram[rows.slots[k]], weight[r] * rows.values[k]
+            for other in range(start, k + np.uint64(1)):
+                line[rows.slots[other]] += factor * rows.values[other]
 
 
-@overload(entry, **_INLINED)
-def _pick_entry(rows: types.Type, i: types.Type, k: types.Type) -> Any:
-    return _ENTRIES[rows.instance_class]
+# A row has few codes, so their long, quick loop is the one over rows. A row's slots ascend, so
+# pairs fill the lower triangle.
+add_products = _by_storage(_coded_products, _compressed_products)
+add_pairs = _by_storage(_coded_pairs, _compressed_pairs)
 
 
 @subroutine
 def load(tile: Floats, X: Any, first: int, count: int, shift: Floats, factor: Floats) -> None:
-    """Fill the tile with `count` rows of X, shifted and scaled, and fetch the next tile's."""
-    rows, columns = count - count % LANES, X.shape[1] - X.shape[1] % LANES
-    if X.strides[1] == X.itemsize and columns:
-        for r in range(rows):
-            simd.copy_row(tile, r, X, first + r, shift, factor, len(tile))
-        columns = X.shape[1]
-    elif X.strides[0] == X.itemsize:
-        for j in range(0, columns, LANES):
-            for r in range(0, rows, LANES):
+    """Fill the tile with `count` rows of X, shifted and scaled, and fetch the next tile's.
+
+    X counts as zero past its last column, so that a shift of −1 there gives the column of ones.
+    """
+    done = 0
+    if X.strides[0] == X.itemsize or X.shape[1] == 0:
+        done = count - count % LANES
+        for j in range(0, X.shape[1], LANES):
+            for r in range(0, done, LANES):
                 simd.copy_columns(tile, r, X, first + r, j, shift, factor, len(tile))
-    else:
-        columns = 0
-    for j in range(0 if rows < count else columns, X.shape[1]):
-        for r in range(rows if j < columns else 0, count):
-            tile[np.uint64(r), j] = (X[np.uint64(first + r), j] - shift[j]) * factor[j]
+    elif X.strides[1] == X.itemsize:
+        done = count
+        for r in range(count):
+            simd.copy_row(tile, r, X, first + r, shift, factor, len(tile))
+    for r in range(done, count):
+        for j in range(X.shape[1]):
+            tile[r, j] = (X[first + r, j] - shift[j]) * factor[j]
 
 
 @subroutine
@@ -137,21 +169,17 @@ def add_scattered_scores(
     eta: Floats, rows: Any, first: int, count: int, coef: Floats, scratch: Floats
 ) -> None:
     """eta[:, r] += Σ value · coef[slot] over the entries of each row."""
+    if len(eta) == 1:
+        return add_products(eta[0], rows, first, count, coef.T[0])
     for r in range(count):
         start, stop = span(rows, first + r)
-        if len(eta) == 1:
-            total, flat = 0.0, coef.T[0]
-            for k in range(start, stop):
-                slot, value = entry(rows, first + r, k)
-                total += value * flat[slot]
-            eta[0, r] += total
-            continue
         clear(scratch)
         for k in range(start, stop):
             slot, value = entry(rows, first + r, k)
             simd.add_scaled_row(scratch, 0, value, coef, slot)
         for score in range(len(eta)):
             eta[score, r] += scratch[0, score]
+    return None
 
 
 @subroutine
@@ -178,19 +206,13 @@ def add_scattered_sums(
 def add_scattered_gram(
     gram: Floats, cross: Floats, rows: Any, first: int, count: int, weight: Floats, weighted: Floats
 ) -> None:
-    """Add each pair of a row's entries to `gram`, and each entry's dense row to `cross`.
-
-    A row's slots ascend, so only the lower triangle of `gram` is touched.
-    """
+    """Add each entry's dense row to `cross`, and each pair of a row's entries to `gram`."""
     for r in range(count):
         start, stop = span(rows, first + r)
         for k in range(start, stop):
             slot, value = entry(rows, first + r, k)
             simd.add_scaled_row(cross, slot, value, weighted, r)
-            line, factor = gram[slot], weight[r] * value
-            for other in range(start, k + np.uint64(1)):
-                other_slot, other_value = entry(rows, first + r, other)
-                line[other_slot] += factor * other_value
+    add_pairs(gram, rows, first, count, weight)
 
 
 def assemble_gram(

@@ -10,12 +10,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from lineal.design.matrix import Design
+from lineal.estimators import frames
 from lineal.model import scoring
 from lineal.model.arrays import fit_arrays
 from lineal.model.options import Options
 from lineal.model.result import Fit
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
+from lineal.sources.tables import is_dask
 
 _NUMERIC = [np.float64, np.float32, np.int64, np.int32, np.int16, np.int8, np.uint8, np.bool_]
 _LABEL_KINDS = "biufUO"
@@ -42,21 +44,40 @@ class Estimator(BaseEstimator):
     def _options(self) -> Options:
         given = {name: getattr(self, name) for name in _parameters(type(self).__init__)}
         del given["fit_intercept"]
+        if not isinstance(given.get("alpha"), str):
+            given.pop("cv", None)  # scikit-learn sets it on any estimator that has it.
         return Options.checked(given | {"model": self._model})
 
     def _fit(self, X: Any, y: Any, options: Options | None = None, **more: Any) -> Self:
         """`more` is as for `array_task`."""
-        X, y = self._features(X, reset=True), self._response(y)
-        if len(y) != X.shape[0]:
-            raise LinealError(
-                f"Inconsistent numbers of samples: X has {X.shape[0]:,} rows and y {len(y):,}."
-            )
-        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
-        options = options or self._options()
-        self._keep(
-            fit_arrays(X, y, options, names=names, intercept=bool(self.fit_intercept), **more)
-        )
+        options, intercept = options or self._options(), bool(self.fit_intercept)
+        plain = type(X) is np.ndarray and type(y) is np.ndarray
+        if not plain and (is_dask(X) or is_dask(y)):
+            from lineal.model.dask_arrays import fit_dask_arrays
+
+            self._note_columns(X)
+            fit = fit_dask_arrays(X, y, options, intercept=intercept, names=self._names(), **more)
+        elif not plain and frames.needs_encoding(X):
+            validate_data(self, X, skip_check_array=True)
+            fit = frames.fit_frame(X, self._response(y), options, intercept, **more)
+        else:
+            X, y = self._features(X, reset=True), self._response(y)
+            if len(y) != X.shape[0]:
+                raise LinealError(
+                    f"Inconsistent numbers of samples: X has {X.shape[0]:,} rows and y {len(y):,}."
+                )
+            fit = fit_arrays(X, y, options, names=self._names(), intercept=intercept, **more)
+        self._keep(fit)
         return self
+
+    def _names(self) -> list[str] | None:
+        return self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+
+    def _note_columns(self, X: Any) -> None:
+        self.n_features_in_ = X.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.array([str(name) for name in X.columns], object)
 
     def _keep(self, fit: Fit) -> None:
         coef, first = self._lines(fit), int(fit.schema.intercept)
@@ -79,6 +100,8 @@ class Estimator(BaseEstimator):
         ):
             self.n_features_in_ = X.shape[1]  # scikit-learn's checks take longer than a small fit.
             return X
+        if is_dask(X):
+            raise LinealError("This method needs X in memory. Only fit and prediction take Dask.")
         return validate_data(
             self, X, reset=reset, accept_sparse=True, dtype=_NUMERIC, ensure_all_finite=False
         )
@@ -95,6 +118,12 @@ class Estimator(BaseEstimator):
     def _scores(self, X: Any) -> Floats:
         if "fit_" not in vars(self):
             check_is_fitted(self)
+        if self.fit_.formula is not None:
+            return frames.frame_scores(self.fit_, X)
+        if type(X) is not np.ndarray and is_dask(X):
+            from lineal.model.dask_arrays import dask_scores
+
+            return dask_scores(self.fit_, X)
         X, schema = self._features(X, reset=False), self.fit_.schema
         with np.errstate(all="ignore"):
             eta = Design.from_array(X, schema.intercept).matvec(self.fit_.estimate.coef)

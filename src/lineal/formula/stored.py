@@ -37,13 +37,13 @@ def dump(
     return {
         "intercept": intercept,
         "terms": [[factor.text for factor in term] for term in terms],
-        "variables": {name: _dump_variable(variable) for name, variable in variables.items()},
+        "variables": {name: dump_variable(variable) for name, variable in variables.items()},
         "factors": {text: fields for text, fields in factors.items() if fields},
         "scales": {text: {"center": c, "scale": s} for text, (c, s) in scales.items()},
     }
 
 
-def _dump_variable(variable: Variable) -> dict[str, Any]:
+def dump_variable(variable: Variable) -> dict[str, Any]:
     fields: dict[str, Any] = {"kind": variable.kind, "gaps": variable.gaps}
     if variable.kind != "text":
         fields |= {"min": variable.min, "max": variable.max, "mean": variable.mean}
@@ -88,7 +88,7 @@ def _items(data: object, field: str, kind: type) -> tuple[Any, ...]:
 
 def load(data: object) -> tuple[bool, list[Term], dict[str, Variable], Codings, Scales]:
     variables = {
-        _checked(name, str, "variables"): _load_variable(fields)
+        _checked(name, str, "variables"): load_variable(fields)
         for name, fields in _field(data, "variables", dict).items()
     }
     texts = _items(data, "terms", list)
@@ -113,7 +113,7 @@ def load(data: object) -> tuple[bool, list[Term], dict[str, Variable], Codings, 
     )
 
 
-def _load_variable(fields: Any) -> Variable:
+def load_variable(fields: Any) -> Variable:
     kind, gaps = _field(fields, "kind", str), _field(fields, "gaps", int)
     _require(kind in _KINDS, "kind")
     levels, counts = _load_levels(fields) if kind == "text" or "levels" in fields else ((), ())

@@ -37,7 +37,8 @@ def inverse_root(problem: Problem, root: Floats) -> Floats:
 def to_user(basis: Basis, factor: Floats) -> Floats:
     """F in the user's units, by score and kept column."""
     own = Basis(basis.size, np.arange(basis.size), basis.shift, basis.scale, basis.rotation)
-    return own.to_user(factor.T.reshape(len(factor), -1, basis.size)).reshape(len(factor), -1).T
+    user = own.to_user(factor.T.reshape(len(factor), -1, basis.size))
+    return np.ascontiguousarray(user.reshape(len(factor), -1).T)
 
 
 def robust(problem: Problem, coef: Floats, factor: Floats, sandwich: Sandwich) -> Floats:

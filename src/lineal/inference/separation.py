@@ -23,7 +23,7 @@ from lineal.objective.loss import Curvature, Loss
 from lineal.objective.sweep import weighted_grams
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.solvers import linalg
-from lineal.solvers.newton import Goal, Optimum, newton
+from lineal.solvers.newton import Ending, Goal, Optimum, newton
 from lineal.solvers.problem import Problem, assemble
 from lineal.solvers.rank import tidy_to_user
 from lineal.solvers.smooth import exact_schedule
@@ -81,8 +81,9 @@ def resolve_drift(
             frozen, vectors = _subspace(whole, partial(_is_positive, whole.loss, user, extent))
             separation = Separation(_signs(whole, vectors, user), extent.rows, bool(frozen.all()))
             problem = whole.but(frozen=frozen)
-        elif goal.patient:
-            return problem, optimum._replace(ending="limit"), separation
+        elif goal.patient:  # The optimum is finite, and the likelihood flat around it.
+            ending: Ending = "converged" if optimum.error < 1e-9 else "limit"
+            return problem, optimum._replace(ending=ending), separation
         goal = replace(goal, patient=found is None)
         later = newton(problem, coef, replace(goal, steps=300), exact_schedule(problem))
         optimum = later._replace(steps=later.steps + optimum.steps)

@@ -22,7 +22,7 @@ from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
 from lineal.sources.chunks import Held
 from lineal.sources.source import Source
-from lineal.sources.tables import DataTable, open_table
+from lineal.sources.tables import DataTable, is_dask, open_table
 
 
 class Positions(Table):
@@ -102,6 +102,8 @@ class ArraySchema(Schema):
     def labelled(self, data: Any, **reading: Any) -> Iterator[Labelled]:
         """`data` is (X, y), (X, y, weights), or a table with the response as a column."""
         if isinstance(data, tuple):
+            if any(map(is_dask, data)):
+                raise LinealError("This needs arrays in memory, or a fit on a formula and a table.")
             X, given, *weight = data
             given = np.asarray(given)
             column = Numbers(given.astype(float)) if given.dtype.kind in "biuf" else _labels(given)

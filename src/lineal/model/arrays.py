@@ -58,27 +58,30 @@ def array_task(
     options.require_usable()
     if not X.shape[0]:
         raise LinealError("X has no rows.")
-    response, y = _response(y, options, classes)
+    response, y = array_response(y, options, classes)
     schema = ArraySchema(X.shape[1], names, intercept, response, options)
     labels, cluster = ((), None) if groups is None else np.unique(groups, return_inverse=True)
     if cluster is not None and cluster.shape != (X.shape[0],):
         raise LinealError(f"groups has the shape {cluster.shape}, and X has {X.shape[0]:,} rows.")
     batch = schema.batch(X, y, weight, offset, cluster)
+    positions = None
     if batch.weight is not None and not batch.weight.all():
         schema.require_finite(X)
-        batch = batch.take(np.flatnonzero(batch.weight))  # Such rows may hold sentinel values.
+        positions = np.flatnonzero(batch.weight)  # The other rows may hold sentinel values.
+        batch = batch.take(positions)
     source = Source.of(batch, len(response.classes))
     if classes is None and response.classes and np.count_nonzero(source.totals.class_weights) < 2:
         raise LinealError("The rows of y that have any weight hold only one class.")
     try:
-        with threads.limited(options.threads):
-            yield Task(source, _LazyTerms(schema), response, options, len(labels)), schema
+        with threads.limited(options.threads), np.errstate(all="ignore"):
+            rows = len(labels), X.shape[0] - batch.rows, positions
+            yield Task(source, _LazyTerms(schema), response, options, *rows), schema
     except NotFinite:
         schema.require_finite(X)
         raise
 
 
-def _response(y: np.ndarray, options: Options, known: Any) -> tuple[Response, Floats]:
+def array_response(y: np.ndarray, options: Options, known: Any) -> tuple[Response, Floats]:
     if options.model not in CLASSIFIERS and not (options.family == "binomial" and _are_classes(y)):
         return Response("y"), y
     classes, numbers = _distinct(y) if known is None else _among(np.unique(known), y)

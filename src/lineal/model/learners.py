@@ -36,6 +36,8 @@ def run(task: Task, schema: Schema, notes: Sequence[Note] = ()) -> Fit:
     design = task.source.example.design
     small = task.source.rows * design.columns <= SMALL_CELLS
     learn = learner_for(task.options)
+    if not small:
+        import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be held.
     with nullcontext() if small else threads.serial_blas():
         task.source = weighted_by_class(task.source, task.response, task.options)
         estimate = learn(task)

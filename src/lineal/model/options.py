@@ -192,7 +192,8 @@ class Options:
                 raise LinealError(f"There is no option {quoted(name)}. {suggestion(name, SPECS)}")
         # Filling in only what was given is ten times quicker than the generated constructor.
         options = object.__new__(Options)
-        vars(options).update({k: _checked(k, v) for k, v in given.items() if v is not None})
+        changed = ((k, v) for k, v in given.items() if v is not None and v is not _DEFAULTS[k])
+        vars(options).update({name: _checked(name, value) for name, value in changed})
         return options
 
     def but(self, **changes: Any) -> "Options":
@@ -223,9 +224,9 @@ class Options:
                     f"{name} does not apply to model={quoted(self.model)}. "
                     f"It is for {listing(models)}."
                 )
-        for names, holds, condition in _CONDITIONS:
-            for name in names:
-                if name in given and not holds(self):
+        for name in given:
+            for holds, condition in _CONDITIONS_OF[name]:
+                if not holds(self):
                     raise LinealError(f"{name}={_shown(given[name])} needs {condition}.")
         if self.family == "tweedie" and (self.power is None or 0 < self.power < 1):
             raise LinealError("family='tweedie' needs a power of 0, or of 1 or more, such as 1.5.")
@@ -280,8 +281,11 @@ _CONDITIONS: list[tuple[tuple[str, ...], Any, str]] = [
 ]
 
 
+_CONDITIONS_OF = {name: [rest for names, *rest in _CONDITIONS if name in names] for name in SPECS}
+
+
 def _is_default(value: Any, default: Any) -> bool:
-    return value is None or (isinstance(value, str | Real) and value == default)
+    return value is None or (isinstance(value, str | int | float) and value == default)
 
 
 def _shown(value: Any) -> str:
@@ -297,7 +301,7 @@ def _checked(name: str, value: Any) -> Any:
     if spec.kind in (int, float):
         return _number(name, value, spec)
     if spec.kind is bool:
-        if not isinstance(value, Integral | bool) and type(value).__name__ != "bool":
+        if not isinstance(value, int) and type(value).__name__ != "bool":
             raise LinealError(f"{name} must be True or False, not {_shown(value)}.")
         return bool(value)
     if spec.kind is str and not isinstance(value, str):

@@ -44,7 +44,7 @@ def by_class(fit: "Fit", lines: Floats) -> Floats:
 
 
 def predicts_classes(fit: "Fit") -> bool:
-    return bool(fit.schema.response.classes) and fit.model != "glm"
+    return bool(fit.schema.response.classes) and (fit.model != "glm" or "threshold" in fit.stats)
 
 
 def has_probabilities(fit: "Fit") -> bool:
@@ -76,6 +76,8 @@ def class_numbers(fit: "Fit", eta: Floats) -> Integers:
 
 def boundary(fit: "Fit") -> float:
     """The score at which a two-class decision changes: 0, unless a threshold has been chosen."""
+    if not has_probabilities(fit):
+        return fit.stats.get("threshold", 0.0)
     if "threshold" not in fit.stats and (fit.family is None or fit.family.link.name == "logit"):
         return 0.0
     threshold = fit.stats.get("threshold", 0.5)

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,7 @@ from lineal.runtime.files import atomic_path
 FORMAT, VERSION = "lineal model", 1
 MOST_BYTES = 600_000_000
 
-# Options that describe one run and not the model, or that may be as long as the data.
-_UNSAVED = ("threads", "memory", "scheduler", "start", "trace", "cv", "alphas", "penalty_factor")
+_UNSAVED = ("threads", "memory", "scheduler", "trace")  # They describe a run, not the model.
 _WARNING_KINDS = [errors.LinealWarning, *errors.LinealWarning.__subclasses__()]
 _WARNINGS = {kind.__name__: kind for kind in _WARNING_KINDS}
 _NOT_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
@@ -39,7 +39,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "written_by": f"lineal {lineal.__version__}",
-        "options": {k: v for k, v in fit.options.given().items() if k not in _UNSAVED},
+        "options": _saved_options(fit.options),
         "response": {"name": response.name, "classes": response.classes, "pooled": response.pooled},
         "schema": fit.schema.to_json(),
         "terms": fit.terms,
@@ -65,6 +65,12 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         scratch.write_text(text, encoding="ascii")
 
 
+def _saved_options(options: Options) -> dict[str, Any]:
+    """Folds that the user gave belong to the training rows, so only a number of folds is kept."""
+    unsaved = _UNSAVED if isinstance(options.cv, int) else (*_UNSAVED, "cv")
+    return {name: value for name, value in options.given().items() if name not in unsaved}
+
+
 def plain(value: Any, not_finite: Any = str) -> Any:
     """A value in JSON's own types. It has no NaN or infinity, so `not_finite` stands for them."""
     if isinstance(value, np.ndarray | np.generic):
@@ -74,9 +80,9 @@ def plain(value: Any, not_finite: Any = str) -> Any:
             if finite and value.dtype.kind != "O"
             else plain(value.tolist(), not_finite)
         )
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(key): plain(item, not_finite) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [plain(item, not_finite) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return not_finite(value)

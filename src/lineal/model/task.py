@@ -25,13 +25,19 @@ class Note(NamedTuple):
 
 @dataclass
 class Task:
-    """`clusters` is the number of values of the batches' `cluster`, from `cluster` or `groups`."""
+    """`clusters` is the number of values of the batches' `cluster`, from `cluster` or `groups`.
+
+    `dropped` counts the user's rows that are not in the source, and `positions` says which of the
+    user's rows the others are, where that is known.
+    """
 
     source: Source
     terms: Sequence[str]
     response: Response
     options: Options
     clusters: int = 0
+    dropped: int = 0
+    positions: Integers | None = None
 
     @property
     def intercept(self) -> bool:

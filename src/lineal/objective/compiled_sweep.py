@@ -174,7 +174,7 @@ class _Layout:
             return 256 if self.width < 256 else 64  # Each column is a separate stream from memory.
         if self.grams * self.width**2 > 100_000:
             return 64  # Sums that large are reloaded from a slower cache.
-        return 32 if self.lines or self.scores > 1 else 16
+        return 32 if self.scores > 1 else 24
 
     def parts(self) -> int:
         """How many ranges to add up. Only shapes decide it, so no result depends on threads."""
@@ -236,7 +236,8 @@ def _inputs(layout: _Layout, basis: Basis, loss: Loss, coef: Floats, batch: Batc
     dense_coef[:, : design.ones + 1] = stored[:, : design.ones + 1]
     scattered_coef[:, : loss.scores] = stored[:, design.ones + 1 :].T
     dense = np.flatnonzero(design.slots < design.ones)
-    shift, factor = padded(2, design.ones)
+    shift, factor = padded(2, layout.width)
+    shift[design.ones], factor[design.ones] = -1.0, 1.0
     shift[design.slots[dense]], factor[design.slots[dense]] = (
         basis.shift[dense],
         1 / basis.scale[dense],

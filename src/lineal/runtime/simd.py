@@ -6,6 +6,8 @@ operands first. Rows of every vectorised operand are contiguous and padded to a 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -37,21 +39,32 @@ class _Emitter:
         view = self.context.make_array(kind)(self.context, self.builder, value)
         return cgutils.get_item_pointer(self.context, self.builder, kind, view, index)
 
-    def load(self, array: Any, *index: Any) -> Any:
-        """LANES neighbouring elements, as float64."""
-        address, dtype = self.address(array, *index), array[0].dtype
+    def load(self, array: Any, *index: Any, count: Any = None) -> Any:
+        """LANES neighbouring elements as float64, or only the first `count` and then zeros."""
+        dtype = array[0].dtype
         stored = ir.VectorType(self.context.get_data_type(dtype), LANES)
-        vector = self.builder.load(self.builder.bitcast(address, stored.as_pointer()), align=1)
+        address = self.builder.bitcast(self.address(array, *index), stored.as_pointer())
+        if count is None:
+            vector = self.builder.load(address, align=1)
+        else:
+            lanes = ir.Constant(ir.VectorType(count.type, LANES), list(range(LANES)))
+            mask = self.builder.icmp_signed("<", lanes, self.spread(count))
+            arguments = [address, _INT32(1), mask, stored(None)]
+            name = f"llvm.masked.load.v{LANES}{stored.element.intrinsic_name}.p0"
+            vector = self._call(name, stored, arguments)
         if isinstance(dtype, types.Float):
             return self.builder.fpext(vector, _VECTOR)
         return (self.builder.sitofp if dtype.signed else self.builder.uitofp)(vector, _VECTOR)
 
+    def _call(self, name: str, result: Any, arguments: list[Any]) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, arguments)
+
     def fetch(self, array: Any, *index: Any) -> None:
         """Start to bring an element into cache. An index past the end does no harm."""
         address = self.builder.bitcast(self.address(array, *index), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
-        hint = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
-        self.builder.call(hint, [address, _INT32(0), _INT32(2), _INT32(1)])
+        self._call("llvm.prefetch.p0", ir.VoidType(), [address, _INT32(0), _INT32(3), _INT32(1)])
 
     def store(self, vector: Any, array: Any, *index: Any) -> None:
         address = self.builder.bitcast(self.address(array, *index), _VECTOR.as_pointer())
@@ -62,7 +75,9 @@ class _Emitter:
         return self.builder.shuffle_vector(first, second, mask)
 
     def spread(self, scalar: Any) -> Any:
-        vector = self.builder.insert_element(_VECTOR(None), scalar, _INT32(0))
+        vector = self.builder.insert_element(
+            ir.VectorType(scalar.type, LANES)(None), scalar, _INT32(0)
+        )
         return self.shuffle(vector, vector, [0] * LANES)
 
     def unzip(self, first: Any, second: Any) -> tuple[Any, Any]:
@@ -99,9 +114,13 @@ class _Emitter:
         self.store(self.builder.fadd(self.load(array, *index), vector), array, *index)
 
     @contextmanager
-    def loop(self, stop: Any, step: int = 1) -> Iterator[Any]:
-        with cgutils.for_range_slice(self.builder, stop.type(0), stop, stop.type(step)) as (k, _):
+    def loop(self, stop: Any, step: int = 1, start: Any = None) -> Iterator[Any]:
+        start = stop.type(0) if start is None else start
+        with cgutils.for_range_slice(self.builder, start, stop, stop.type(step)) as (k, _):
             yield k
+
+    def round_down(self, count: Any, multiple: int) -> Any:
+        return self.builder.and_(count, count.type(-multiple))
 
     def width(self, array: Any) -> Any:
         view = self.context.make_array(array[0])(self.context, self.builder, array[1])
@@ -144,44 +163,57 @@ def set_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) 
 def copy_row(
     emit: _Emitter, T: Any, r: Any, X: Any, i: Any, shift: Any, factor: Any, ahead: Any
 ) -> None:
-    """T[r] = (X[i] − shift) · factor, where X[i] is contiguous and at least LANES long."""
-    last = emit.plus(emit.width(X), -LANES)
+    """T[r] = (X[i] − shift) · factor, where X[i] is contiguous and is taken as 0 past its end."""
+    whole = emit.round_down(emit.width(X), LANES)
 
-    def copy(j: Any) -> None:
+    def copy(j: Any, count: Any = None) -> None:
         emit.fetch(X, emit.builder.add(i, ahead), j)
-        emit.store(emit.rescale(emit.load(X, i, j), shift, factor, j), T, r, j)
+        emit.store(emit.rescale(emit.load(X, i, j, count=count), shift, factor, j), T, r, j)
 
-    with emit.loop(last, LANES) as j:
+    with emit.loop(whole, LANES) as j:
         copy(j)
-    copy(last)  # Overlapping the vector before it, which is faster than a remainder loop.
+    copy(whole, emit.builder.sub(emit.width(X), whole))
 
 
 @_instruction
 def copy_columns(
     emit: _Emitter, T: Any, r: Any, X: Any, i: Any, j: Any, shift: Any, factor: Any, ahead: Any
 ) -> None:
-    """T[r:, j:] = (X[i:, j:] − shift[j:]) · factor[j:] for a square of column-major X."""
-    rows = emit.transpose([emit.load(X, i, emit.plus(j, k)) for k in range(LANES)])
-    for k, row in enumerate(rows):
-        emit.fetch(X, emit.builder.add(i, ahead), emit.plus(j, k))
+    """The same for a square of T at [r, j], from column-major X at [i, j]."""
+    columns = emit.registers(LANES)
+    for k, column in enumerate(columns):
+        with emit.builder.if_then(emit.builder.icmp_signed("<", emit.plus(j, k), emit.width(X))):
+            emit.fetch(X, emit.builder.add(i, ahead), emit.plus(j, k))
+            emit.builder.store(emit.load(X, i, emit.plus(j, k)), column)
+    for k, row in enumerate(emit.transpose([emit.builder.load(column) for column in columns])):
         emit.store(emit.rescale(row, shift, factor, j), T, emit.plus(r, k), j)
 
 
 def _outer_block(rows: int, vectors: int) -> Any:
     """C[i:, j:] += A[:depth, i:].T @ B[:depth, j:], for `rows` by `vectors` · LANES of C."""
+    # A small block keeps several sums for each place, or each addition would wait for the last.
+    ways = 4 if rows * vectors <= 3 else 1
 
     def body(emit: _Emitter, C: Any, i: Any, j: Any, A: Any, B: Any, depth: Any) -> None:
         columns = [emit.plus(j, v * LANES) for v in range(vectors)]
-        sums = [emit.registers(vectors) for _ in range(rows)]
-        with emit.loop(depth) as d:
+        sums = [[emit.registers(vectors) for _ in range(rows)] for _ in range(ways)]
+
+        def add(way: int, d: Any) -> None:
             right = [emit.load(B, d, column) for column in columns]
             for k in range(rows):
                 left = emit.spread(emit.builder.load(emit.address(A, d, emit.plus(i, k))))
-                for register, vector in zip(sums[k], right, strict=True):
+                for register, vector in zip(sums[way][k], right, strict=True):
                     emit.multiply_add(register, left, vector)
-        for k in range(rows):
-            for register, column in zip(sums[k], columns, strict=True):
-                emit.add_to(emit.builder.load(register), C, emit.plus(i, k), column)
+
+        with emit.loop(emit.round_down(depth, ways), ways) as d:
+            for way in range(ways):
+                add(way, emit.plus(d, way))
+        if ways > 1:
+            with emit.loop(depth, start=emit.round_down(depth, ways)) as d:
+                add(0, d)
+        for k, v in product(range(rows), range(vectors)):
+            total = reduce(emit.builder.fadd, [emit.builder.load(way[k][v]) for way in sums])
+            emit.add_to(total, C, emit.plus(i, k), columns[v])
 
     return _instruction(body)
 

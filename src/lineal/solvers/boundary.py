@@ -21,7 +21,7 @@ def inside_domain(prepared: Prepared, goal: Goal, trace: Trace | None) -> tuple[
     problem, totals = prepared.problem, prepared.problem.source.totals
     coef = first_guess(problem, prepared.null)
     for pull in 10.0 ** -np.arange(2, 13, 2):
-        drawn = problem.source.derive(partial(_drawn, totals.response / totals.weight, pull))
+        drawn = problem.source.derive(partial(drawn_in, totals.response / totals.weight, pull))
         near = newton(
             problem.but(source=drawn), coef, replace(goal, tolerance=pull / 100, reach=None)
         )
@@ -34,5 +34,5 @@ def inside_domain(prepared: Prepared, goal: Goal, trace: Trace | None) -> tuple[
     return near._replace(coef=coef, loss=problem.evaluate(coef).value), True
 
 
-def _drawn(mean: float, pull: float, batch: Batch) -> Batch:
+def drawn_in(mean: float, pull: float, batch: Batch) -> Batch:
     return batch._replace(y=batch.y + pull * (mean - batch.y))

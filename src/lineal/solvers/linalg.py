@@ -1,7 +1,10 @@
 """Cholesky factors, and the choice of independent columns from a Gram matrix."""
 
+import sys
+from importlib import import_module
+from typing import Any
+
 import numpy as np
-from scipy.linalg import lapack
 
 from lineal.runtime.arrays import Floats, Integers
 
@@ -9,9 +12,42 @@ from lineal.runtime.arrays import Floats, Integers
 _LEAST_PIVOT = 1e-11
 
 
+class _NumPyLapack:
+    """The routines used here, through NumPy. Importing SciPy takes longer than a small fit."""
+
+    @staticmethod
+    def dpotrf(matrix: Floats) -> tuple[Any, int]:
+        try:
+            return np.linalg.cholesky(matrix, upper=True), 0
+        except np.linalg.LinAlgError:
+            return matrix, 1
+
+    @staticmethod
+    def dtrtrs(root: Floats, right: Floats, trans: bool = False) -> tuple[Any]:
+        # On an upper triangle, LU is plain back substitution. Reversed, a lower triangle is one.
+        if trans:
+            return (np.linalg.solve(root.T[::-1, ::-1], right[::-1])[::-1],)
+        return (np.linalg.solve(root, right),)
+
+    def dpotrs(self, root: Floats, right: Floats) -> tuple[Any]:
+        return self.dtrtrs(root, self.dtrtrs(root, right, trans=True)[0])
+
+    def dtrtri(self, root: Floats) -> tuple[Any]:
+        return self.dtrtrs(root, np.eye(len(root)))
+
+    def dpocon(self, root: Floats, norm: float) -> tuple[Any]:
+        return (1 / (norm * np.linalg.norm(self.dpotrs(root, np.eye(len(root)))[0], 1)),)
+
+
+def _lapack(matrix: Floats) -> Any:
+    if (loaded := sys.modules.get("scipy.linalg.lapack")) and hasattr(loaded, "dtrtrs"):
+        return loaded
+    return _NumPyLapack() if len(matrix) <= 100 else import_module("scipy.linalg.lapack")
+
+
 def cholesky(matrix: Floats) -> Floats | None:
     """Upper triangular R with RᵀR = matrix, or None if that is not positive definite."""
-    root, failed = lapack.dpotrf(matrix.T)
+    root, failed = _lapack(matrix).dpotrf(matrix.T)
     return None if failed or root[-1, -1] != root[-1, -1] else root
 
 
@@ -31,21 +67,21 @@ def triangle(rows: Floats) -> Floats:
 
 def solve(root: Floats, right: Floats) -> Floats:
     """(RᵀR)⁻¹ right"""
-    return lapack.dpotrs(root, right)[0]
+    return _lapack(root).dpotrs(root, right)[0]
 
 
 def solve_upper(root: Floats, right: Floats, transposed: bool = False) -> Floats:
     """R⁻¹ right, or R⁻ᵀ right"""
-    return lapack.dtrtrs(root, right, trans=transposed)[0] if right.size else right
+    return _lapack(root).dtrtrs(root, right, trans=transposed)[0] if right.size else right
 
 
 def invert_upper(root: Floats) -> Floats:
-    return lapack.dtrtri(root)[0]
+    return _lapack(root).dtrtri(root)[0]
 
 
 def condition(root: Floats, diagonal: Floats) -> float:
     """An estimate of the condition number of RᵀR, once that has been scaled to a unit diagonal."""
-    return 1 / max(lapack.dpocon(root / np.sqrt(diagonal), 1.0)[0], 1e-300)
+    return 1 / max(_lapack(root).dpocon(root / np.sqrt(diagonal), 1.0)[0], 1e-300)
 
 
 def independent(gram: Floats, diagonal: Floats | None = None) -> tuple[Integers, Floats]:

@@ -13,7 +13,7 @@ from lineal.solvers.problem import Point, Problem
 class Metric(ABC):
     """`slack` is how many times too large its curvature may be in any direction."""
 
-    slack = 30.0
+    slack = 3.0
     crude = True  # Its overall scale is worth learning from the steps taken.
 
     @abstractmethod
@@ -82,8 +82,6 @@ class _PerClass(Metric):
 class Blocks(_PerClass):
     """A Gram matrix for each class."""
 
-    slack = 10.0
-
     def __init__(self, problem: Problem, coef: Floats) -> None:
         grams = problem.sweep(problem.loss, coef, Curvature.BLOCKS).curvature
         if problem.ridge is not None:
@@ -106,6 +104,9 @@ class Diagonal(_PerClass):
         centred = np.maximum(diagonal - self.means * first, 1e-12 * diagonal)
         self.diagonal = centred if problem.ridge is None else centred + problem.ridge
         self.inverse = 1 / np.where(self.diagonal > 0, self.diagonal, np.inf)
+        if problem.ridge is not None:
+            # Common columns share their curvature with others, so the diagonal overstates it.
+            self.inverse /= np.sqrt(np.sqrt(np.maximum(problem.ridge * self.inverse, 1 / 256)))
 
     def solve_each(self, gradient: Floats) -> Floats:
         step = (gradient - self.means * gradient[:, :1]) * self.inverse
@@ -115,7 +116,7 @@ class Diagonal(_PerClass):
     def squared_error(self, step: Floats, decrement: float) -> float:
         """The decrement adds up the errors of very many coefficients, so look at the worst one."""
         worst = float((step * step * self.diagonal[-len(step) :]).max())
-        return max(min(worst, decrement) * self.slack, decrement / 100)
+        return min(max(3 * worst, decrement / 100), decrement) * self.slack
 
 
 class Memory:
@@ -126,6 +127,10 @@ class Memory:
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
         self._pairs: list[tuple[Floats, Floats, float]] = []
+
+    def rebase(self, metric: Metric) -> None:
+        """Change the metric. Corrections are kept only if the new one needs them as much."""
+        self.metric, self._pairs = metric, self._pairs if metric.crude else []
 
     def learn(self, step: Floats, change: Floats) -> None:
         """Take in a step and the change of gradient that it caused."""

@@ -67,8 +67,10 @@ def newton(
     if not point.finite:
         raise NotFinite
     memory = Memory(metric or Factored.at(problem, point))
-    judge = _Judge(problem, goal, point)
-    for count in range(1, goal.steps + 1):
+    judge = _Judge(problem, goal)
+    count, ending = 0, None
+    while count < goal.steps:
+        count += 1
         progress.report("Fitting, step", count)
         step = -memory.solve(point.gradient)
         decrement = -float(np.vdot(point.gradient, step))
@@ -80,15 +82,15 @@ def newton(
         )
         moved = _line_search(problem, point, step, decrement, _curvature(rung is EXACT), goal)
         if moved is None and (fresh or not schedule.can_be_exact):
-            ending = judge.stuck(step)
+            ending = judge.stuck(point, step)
             break
         if moved is None:
             rung, moved = EXACT, problem.evaluate(point.coef, Curvature.OBSERVED)
         fresh = rung is EXACT
-        if rung is None:
+        if not fresh:
             memory.learn(moved.coef - point.coef, moved.gradient - point.gradient)
-        else:
-            memory = Memory(rung.build(moved.coef) if rung.build else Factored.at(problem, moved))
+        if rung is not None:
+            memory.rebase(Factored.at(problem, moved) if fresh else rung.metric_at(moved.coef))
         point = moved
         if trace is not None:
             _record(trace, problem, point.coef, point.value, decrement)
@@ -133,44 +135,66 @@ def _line_search(
     return None
 
 
+def _is_within(share: float, step: Floats, point: Point) -> bool:
+    """For a fit so exact that its standard errors are no more than rounding."""
+    return bool(np.abs(step).max() <= share * np.abs(point.coef).max())
+
+
 class _Judge:
     """Watches the decrement gradientᵀ H⁻¹ gradient, which is twice the loss still to be gained."""
 
-    def __init__(self, problem: Problem, goal: Goal, start: Point) -> None:
-        self._goal, self._problem, self._first_value = goal, problem, start.value
+    def __init__(self, problem: Problem, goal: Goal) -> None:
+        self._goal, self._problem = goal, problem
         self.error = self.distance = math.inf
         self.wants_exact = False
         self._slow_steps = 0
+        self._decrements: list[float] = []
 
     def verdict(
         self, point: Point, step: Floats, decrement: float, metric: Metric, fresh: bool
     ) -> Ending | None:
         goal, before = self._goal, self.error
         self.error = metric.squared_error(step, decrement) / self._dispersion(point)
-        self.distance = self.error / goal.tolerance
+        if metric.crude:
+            self.error /= 1 - self._rate(
+                decrement
+            )  # All the steps still to come, and not just one.
+        # The last step gains as the one before did, though not past what the metric's slack allows.
+        trusted = metric.slack <= 2 and not goal.hessian and 0 < self.error < before < math.inf
+        self.distance = (
+            self.error * (max(self.error / before, 1 / 16) if trusted else 1) / goal.tolerance
+        )
         slow = self.error > 0.2 * before
         self._slow_steps = self._slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
-        at_rounding = fresh and slow and self.error < 1e-9
+        at_rounding = fresh and slow and (self.error < 1e-9 or _is_within(1e-12, step, point))
         close = self.distance <= 1 or at_rounding
         creeping = self._slow_steps >= 3 and self.error < 1e-3 and not goal.patient
         # The next point is expected to pass, so have its Hessian ready.
         self.wants_exact = goal.hessian and self.distance * min(self.error / before, 1) <= 1
         if (close or creeping) and self._is_long(step):
             self.wants_exact = True
-            settled = creeping or self.error < 1e-12
+            settled = creeping or self.error < (1e-26 if goal.patient else 1e-12)
             return "drifting" if settled and (fresh or metric.crude) else None
         if close and (fresh or not goal.hessian):
             singular = isinstance(metric, Factored) and metric.singular
             return "drifting" if singular and goal.reach else "converged"
         return None
 
-    def stuck(self, step: Floats) -> Ending:
+    def stuck(self, point: Point, step: Floats) -> Ending:
         """The ending when no point along an exact Newton step is lower."""
         if self._goal.inside:
             return "blocked"
         if self._is_long(step):
             return "drifting"
-        return "converged" if self.error < 1e-6 else "limit"
+        return "converged" if self.error < 1e-6 or _is_within(1e-7, step, point) else "limit"
+
+    def _rate(self, decrement: float) -> float:
+        """The factor by which a step has lately cut the decrement."""
+        self._decrements.append(max(decrement, 1e-300))
+        recent = self._decrements[-max(6, len(self._decrements) // 4) :]
+        if len(recent) < 3:
+            return 0.9
+        return min((max(recent[-2:]) / max(recent[:2])) ** (1 / (len(recent) - 2)), 0.999)
 
     def _is_long(self, step: Floats) -> bool:
         return self._goal.reach is not None and self._goal.reach(step) > 0.02
@@ -180,6 +204,5 @@ class _Judge:
         totals = self._problem.source.totals
         if not self._problem.loss.estimates_dispersion:
             return min(1.0, totals.weight / totals.rows)
-        # An exact fit has no standard errors to speak of, only rounding.
-        deviance = 2 * max(point.value, 1e-12 * self._first_value, 1e-300)
+        deviance = 2 * max(point.value, 1e-300)
         return deviance / max(totals.rows, min(totals.weight, 1e4 * totals.rows))

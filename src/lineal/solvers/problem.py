@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
     @property
     def finite(self) -> bool:
-        return math.isfinite(self.value + self.gradient.sum())
+        return math.isfinite(self.value) and bool(np.isfinite(self.gradient).all())
 
 
 class Problem:
@@ -59,7 +59,8 @@ class Problem:
     @staticmethod
     def of(source: Source, loss: Loss, l2: Floats | None = None) -> "Problem":
         """The problem on every column. `l2` is the ridge on the mean loss, in the user's units."""
-        basis = Basis.guess(source.sample(1024).design)
+        rows = min(1024, max(32, 65_536 // (source.example.design.ones + 1)))
+        basis = Basis.guess(source.sample(rows).design)
         ridge = None if l2 is None else l2 * source.totals.weight / basis.scale**2
         return Problem(source, loss, basis, ridge)
 

@@ -15,12 +15,15 @@ class Rung(NamedTuple):
     """A way to get a metric at given coefficients, and its price in passes."""
 
     price: float
-    build: Callable[[Floats], Metric] | None
+    metric_at: Callable[[Floats], Metric]
     wait: int = 0  # The fewest steps to take with the metric before it.
 
 
-# The exact Hessian is added up in the same pass as the gradient.
-EXACT = Rung(0.0, None)
+def _fused(coef: Floats) -> Metric:
+    raise AssertionError("The exact Hessian is added up in the same pass as the gradient.")
+
+
+EXACT = Rung(0.0, _fused)
 
 
 class Prices(NamedTuple):
@@ -73,7 +76,9 @@ class Schedule:
         """The rung to buy after this step, if any. The search ends when `distance` is down to 1."""
         if not self._rungs and self._exact_price is None:
             return None
-        price, _, wait = self._rungs[0] if self._rungs else Rung(self._exact_price or 0.0, None)
+        price, _, wait = (
+            self._rungs[0] if self._rungs else EXACT._replace(price=self._exact_price or 0.0)
+        )
         self._distances.append(max(distance, 1.0))
         waited = len(self._distances) >= max(2, wait, min(price / 3, 4 + price / 10))
         if (price > 1 or wait) and not (waited and self._steps_left() > price + 4):

@@ -16,7 +16,9 @@ import numpy as np
 
 from lineal.objective.loss import Curvature
 from lineal.runtime.arrays import Floats
+from lineal.runtime.threads import ranges
 from lineal.solvers import rank as ranks
+from lineal.solvers.linalg import cholesky
 from lineal.solvers.metrics import Blocks, Diagonal, Factored, Kronecker, Metric
 from lineal.solvers.newton import Goal, Optimum, newton
 from lineal.solvers.problem import Point, Problem
@@ -32,13 +34,15 @@ _ROWS_PER_COLUMN = 150
 class Prepared(NamedTuple):
     """A problem on independent columns, with a sample of it where that pays.
 
-    A penalised problem has no `rank`: the penalty settles what the rows do not.
+    A penalised problem has no `rank`: the penalty settles what the rows do not. `first` is the
+    null model with its information, if that has been computed on the way.
     """
 
     problem: Problem
     null: Null
     rank: Rank | None
     sample: Problem | None = None
+    first: Point | None = None
 
 
 def prepare(problem: Problem, null: Null, sampled: bool = True) -> Prepared:
@@ -49,6 +53,16 @@ def prepare(problem: Problem, null: Null, sampled: bool = True) -> Prepared:
     # Columns that are independent in a sample are independent in all the rows.
     if sample and (rank := ranks.clean_rank(problem, ranks.gram(sample))):
         return Prepared(problem, null, rank, sample)
+    if (
+        not sample
+        and problem.shape[0] == 1
+        and problem.source.rows > problem.shape[1]
+        and null.curvature is not None
+    ):
+        # The null model's information is a weighted Gram matrix, and Newton's method needs it anyway.
+        first = problem.evaluate(first_guess(problem, null), Curvature.EXPECTED)
+        if rank := ranks.clean_rank(problem, first.sums.curvature[0] / null.curvature[0, 0]):
+            return Prepared(problem, null, rank, first=first)
     rank = ranks.find_rank(problem)
     if rank.basis is problem.basis:
         return Prepared(problem, null, rank)
@@ -62,7 +76,7 @@ def goal_for(prepared: Prepared, hessian: bool) -> Goal:
     if prepared.problem.small:
         tolerance = 1e-18 if hessian else 1e-12
     else:
-        tolerance = 1e-12 if hessian else 1e-6
+        tolerance = 1e-10 if hessian else 1e-6
     if prepared.rank is None or not prepared.problem.loss.can_escape:
         return Goal(tolerance, hessian)
     totals = prepared.problem.source.totals
@@ -78,25 +92,41 @@ def minimise(
     prepared: Prepared, goal: Goal, start: Floats | None = None, trace: Trace | None = None
 ) -> Optimum:
     """`start`, in the problem's basis, is trusted to be near the optimum."""
-    problem, null, _, sample = prepared
-    prices = Prices.of(problem)
-    rungs, exact_price = _ladder(prepared, prices)
-    coef = first_guess(problem, null) if start is None else start
-    metric = _gram_metric(prepared) if start is None else None
-    first: Floats | Point = coef
-    if sample and start is None:
-        rough = minimise(
-            prepared._replace(problem=sample, sample=None), _rough_goal(problem, sample)
+    problem = prepared.problem
+    rungs, exact_price = _ladder(prepared, Prices.of(problem))
+    first: Floats | Point
+    if start is not None:
+        first, metric = start, None
+    elif prepared.sample and (found := _from_sample(prepared, prepared.sample, rungs, exact_price)):
+        return newton(problem, found[0], goal, Schedule(rungs, exact_price), found[1], trace)
+    else:
+        first, metric = (
+            prepared.first or first_guess(problem, prepared.null),
+            _gram_metric(prepared),
         )
-        exact = exact_price is not None and exact_price <= 1
-        point = problem.evaluate(rough.coef, Curvature.OBSERVED if exact else Curvature.NONE)
-        if point.finite and point.value < null.loss:  # Far rows can make the sample's fit useless.
-            first, coef = point, rough.coef
-            cheap = rungs and rungs[0].build and rungs[0].price <= 1
-            metric = None if exact else rungs[0].build(coef) if cheap else rough.metric  # type: ignore[misc]
-    if metric is None and first is coef and rungs and rungs[0].build:
-        metric = rungs.pop(0).build(coef)  # type: ignore[misc]
+    if metric is None and rungs and not isinstance(first, Point):
+        metric = rungs.pop(0).metric_at(first)
     return newton(problem, first, goal, Schedule(rungs, exact_price), metric, trace)
+
+
+def _from_sample(
+    prepared: Prepared, sample: Problem, rungs: list[Rung], exact_price: float | None
+) -> tuple[Point, Metric | None] | None:
+    """The sample's optimum on all the rows, with a metric there, unless far rows make it useless."""
+    rough = minimise(
+        prepared._replace(problem=sample, sample=None), _rough_goal(prepared.problem, sample)
+    )
+    exact = exact_price is not None and exact_price <= 1
+    point = prepared.problem.evaluate(rough.coef, Curvature.OBSERVED if exact else Curvature.NONE)
+    if not (point.finite and point.value < prepared.null.loss):
+        return None
+    if exact:
+        return point, None
+    if rungs and rungs[0].price <= 1:
+        return point, rungs[0].metric_at(rough.coef)
+    if isinstance(rough.metric, Factored):
+        rough.metric.slack = prepared.problem.source.rows / sample.source.rows
+    return point, rough.metric
 
 
 def exact_schedule(problem: Problem) -> Schedule:
@@ -107,13 +137,15 @@ def exact_schedule(problem: Problem) -> Schedule:
 def _gram_metric(prepared: Prepared) -> Metric | None:
     if prepared.rank is None or prepared.null.curvature is None:
         return None
+    if prepared.first is not None:
+        return Factored(prepared.rank.root * math.sqrt(prepared.null.curvature[0, 0]), slack=30.0)
     return Kronecker(prepared.null.curvature, prepared.rank.root)
 
 
 def _rough_goal(problem: Problem, sample: Problem) -> Goal:
     """A small share of the sample's own error, which is about one squared error per coefficient."""
     error = math.prod(problem.shape) * problem.source.rows / sample.source.rows
-    return Goal(error / 2, steps=30)
+    return Goal(error, steps=30)
 
 
 def _worthwhile_sample(problem: Problem) -> Problem | None:
@@ -121,6 +153,8 @@ def _worthwhile_sample(problem: Problem) -> Problem | None:
     rows = min(max(_ROWS_PER_COLUMN * problem.basis.size, source.rows // 20), source.example.rows)
     if source.held is not None and (5 * rows > source.rows or source.rows < 20_000):
         return None
+    if source.held is not None and source.held.design.has_codes and problem.basis.size > 100:
+        return None  # Among so many levels, some are too rare for a sample to say anything.
     saved = prices.of_hessian(source.rows) + source.rows * prices.gradient_per_row
     return _sample(problem, rows) if 4 * prices.of_hessian(rows) < saved else None
 
@@ -150,7 +184,7 @@ def _ladder(prepared: Prepared, prices: Prices) -> tuple[list[Rung], float | Non
     best_price = exact_price
     if sample and exact_price is not None:
         best_price = prices.of_hessian(sample.source.rows) / one_pass
-        rungs = [Rung(best_price, partial(_sample_hessian, sample, rows / sample.source.rows))]
+        rungs = [Rung(best_price, partial(_sample_hessian, sample, rows))]
     if best_price is None or best_price > 25:
         rungs = _crude_rungs(prepared, prices, one_pass) + rungs
     return rungs, exact_price
@@ -165,9 +199,21 @@ def _crude_rungs(prepared: Prepared, prices: Prices, one_pass: float) -> list[Ru
         return [Rung(price, build, wait) for wait in (4, 6, 25)]
     if prepared.rank is not None:
         return []
-    return [Rung(2, partial(Diagonal, problem), wait) for wait in (0, 3, 6, 40)]
+    return [Rung(2, partial(Diagonal, problem), wait) for wait in (0, 3, 3, 40)]
 
 
-def _sample_hessian(sample: Problem, slack: float, coef: Floats) -> Metric:
-    """The sample is a share 1 / slack of the rows, so it overstates no curvature by more."""
-    return Factored.at(sample, sample.evaluate(coef, Curvature.OBSERVED), slack)
+def _sample_hessian(sample: Problem, rows: int, coef: Floats) -> Metric:
+    """A sample overstates no curvature by more than the inverse of its share of the rows.
+
+    It comes near that only along a direction that a few of its rows dominate. Then its two halves
+    disagree, which is cheap to test when there is one score.
+    """
+    batch = sample.source.example
+    if sample.shape[0] > 1:
+        return Factored.at(sample, sample.evaluate(coef, Curvature.OBSERVED), rows / batch.rows)
+    halves = [sample.but(source=Source.of(batch.take(part))) for part in ranges(batch.rows, 2)]
+    first, second = (half.sweep(sample.loss, coef, Curvature.OBSERVED) for half in halves)
+    pairs = [(first.curvature, second.curvature), (second.curvature, first.curvature)]
+    agree = all(cholesky(sample.hessian(3 * one - other)) is not None for one, other in pairs)
+    whole = Point(coef, 0.0, first.gradient, first + second)
+    return Factored.at(sample, whole, 2.0 if agree else rows / batch.rows)

@@ -1,6 +1,7 @@
 """The model with no predictors, which gives the null deviance and a start inside the domain."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from lineal.runtime.errors import LinealError
 from lineal.solvers.least_squares import least_squares
 from lineal.solvers.metrics import Factored
 from lineal.solvers.newton import Goal, newton
-from lineal.solvers.problem import Problem
+from lineal.solvers.problem import Point, Problem
+from lineal.solvers.schedule import MOST_COEFFICIENTS
 from lineal.sources.source import Source
 
 
@@ -40,24 +42,45 @@ def null_model(source: Source, loss: Loss) -> Null:
     problem = _constant_problem(source, loss)
     if example.offset is None:
         return Null(intercept, problem.evaluate(intercept).value, curvature)
-    start = _inside(problem, intercept - totals.offset / totals.weight)
-    optimum = newton(problem, start, Goal(1e-8, steps=200))
+    start = _inside(problem, intercept - totals.offset / totals.weight, Curvature.OBSERVED)
+    if start is None:
+        return Null(intercept, math.inf, None)
+    optimum = newton(
+        problem, start, Goal(min(1e-18 * totals.rows**2.5, 1e-3), hessian=True, steps=200)
+    )
     assert isinstance(optimum.metric, Factored)
     root = optimum.metric.root
     return Null(optimum.coef, optimum.loss, root.T @ root / totals.weight)
 
 
 def first_guess(problem: Problem, null: Null) -> Floats:
-    """Coefficients, in the problem's basis, at which the loss is finite."""
-    coef = np.zeros(problem.shape)
-    if problem.source.example.design.intercept:
-        coef[:, :1] = null.intercept
-        return coef if problem.basis.rotation is None else coef / problem.basis.rotation[0, 0]
-    if math.isfinite(null.loss):
+    """Coefficients, in the problem's basis, at which the loss is finite.
+
+    The null model serves, unless an offset or the lack of an intercept leaves it far from the data.
+    Then the scores start as near to that of the mean response as the columns can bring them.
+    """
+    example, coef = problem.source.example, np.zeros(problem.shape)
+    if example.design.intercept:
+        rotation = problem.basis.rotation
+        coef[:, :1] = null.intercept if rotation is None else null.intercept / rotation[0, 0]
+    offset = example.offset
+    wild = offset is not None and (
+        not example.design.intercept or offset[:: 1 + len(offset) // 999].std() > 5
+    )
+    if math.isfinite(null.loss) and not (wild and problem.shape[1] <= MOST_COEFFICIENTS):
         return coef
     level = float(_at_mean(problem.source, problem.loss)[0][0, 0])
-    flat = problem.source.derive(lambda batch: batch._replace(y=np.full(batch.rows, level)))
-    return _inside(problem, problem.basis.from_user(least_squares(Problem.of(flat, SQUARED)).coef))
+    flat = problem.source.derive(partial(_with_level_response, level))
+    guess = problem.basis.from_user(least_squares(Problem.of(flat, SQUARED)).coef)
+    point = _inside(problem, guess, Curvature.NONE)
+    if point is not None and not point.value > null.loss:
+        return point.coef
+    if math.isfinite(null.loss):
+        return coef
+    raise LinealError(
+        "No coefficients were found that keep every row's mean inside the range of the family. "
+        "Check the offset, use the log link, or give the model an intercept."
+    )
 
 
 def _at_mean(source: Source, loss: Loss) -> tuple[Floats, Floats]:
@@ -86,13 +109,14 @@ def _without_columns(batch: Batch) -> Batch:
     return batch._replace(design=Design.constant(batch.rows))
 
 
-def _inside(problem: Problem, coef: Floats) -> Floats:
+def _with_level_response(level: float, batch: Batch) -> Batch:
+    return batch._replace(y=np.full(batch.rows, level))
+
+
+def _inside(problem: Problem, coef: Floats, curvature: Curvature) -> Point | None:
     """A start near `coef` at which the loss is finite. An offset can push a score out of range."""
     for stretch in (1.0, 2.0, 0.5, 8.0, 64.0, 4096.0):
         for candidate in (coef * stretch, coef * (2 - stretch))[: 1 + (stretch > 1)]:
-            if problem.evaluate(candidate).finite:
-                return candidate
-    raise LinealError(
-        "No coefficients were found that keep every row's mean inside the range of the family. "
-        "Use the log link, or give the model an intercept."
-    )
+            if (point := problem.evaluate(candidate, curvature)).finite:
+                return point
+    return None

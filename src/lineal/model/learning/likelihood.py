@@ -131,7 +131,7 @@ def _first_point(prepared: smooth.Prepared, start: Floats | None) -> Point:
 
 
 def _finished(prepared: smooth.Prepared, optimum: Optimum, goal: Goal, route: Route) -> Maximum:
-    problem, null, rank, _ = prepared
+    problem, null, rank = prepared[:3]
     assert rank is not None
     separation = None
     if optimum.ending == "drifting":

@@ -1,5 +1,6 @@
 """What the families of generalised linear models have in common."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,3 +72,18 @@ def chain(value: Real, slope: Real, observed: Real, expected: Real, link: Curve)
 def weighted_sum(values: Floats, weight: Floats | None, rows: Any = slice(None)) -> float:
     """Σ weight[rows] · values"""
     return float(values.sum() if weight is None else (values * weight[rows]).sum())
+
+
+def distinct(y: Floats) -> tuple[Floats, np.ndarray]:
+    """Values and an index into them that gives y. Counts repeat, and gamma functions are slow."""
+    if len(y) and y.max() < len(y) and np.array_equal(whole := y.astype(np.intp), y):
+        return np.arange(whole.max() + 1.0), whole
+    return y, np.arange(len(y))
+
+
+def log_gamma(x: Floats) -> Floats:
+    if len(x) < 2000:  # Quicker than importing SciPy.
+        return np.array([math.lgamma(value) for value in x.tolist()])
+    from scipy.special import gammaln
+
+    return gammaln(x)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lineal.objective.families.base import Family, chain, weighted_sum
+from lineal.objective.families.base import Family, chain, distinct, weighted_sum
 from lineal.objective.links import Curve
 from lineal.objective.loss import RowTerms
 from lineal.runtime.arrays import Floats, Mask
@@ -43,18 +43,10 @@ class NegativeBinomial(Family):
         from scipy.special import digamma, zeta
 
         theta = self.parameter
-        counts, where_from = _distinct(y)
+        counts, where_from = distinct(y)
         first = (digamma(counts + theta) - digamma(theta))[where_from]
         second = (zeta(2, counts + theta) - zeta(2, theta))[where_from]
         share = 1 / (mu + theta)
         first += (mu - y) * share - np.log1p(mu / theta)
         second += mu * share / theta - (mu - y) * share * share
         return np.array([weighted_sum(first, weight), weighted_sum(second, weight)])
-
-
-def _distinct(y: Floats) -> tuple[Floats, np.ndarray]:
-    """Values and an index into them that gives y. Counts repeat, and digamma is slow."""
-    whole = y.astype(np.intp)
-    if len(y) and y.max() < len(y) and np.array_equal(whole, y):
-        return np.arange(whole.max() + 1.0), whole
-    return y, np.arange(len(y))

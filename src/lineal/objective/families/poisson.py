@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lineal.objective.families.base import Family, chain, weighted_sum
+from lineal.objective.families.base import Family, chain, distinct, log_gamma, weighted_sum
 from lineal.objective.links import Curve
 from lineal.objective.loss import RowTerms
 from lineal.runtime.arrays import Floats, Mask
@@ -27,11 +27,10 @@ class Poisson(Family):
         return y >= 0
 
     def loglik_constant(self, y: Floats, weight: Floats | None, frequency: bool) -> float:
-        from scipy.special import gammaln
-
         some = np.flatnonzero(y > 0)
-        y = y[some]
-        return weighted_sum(y * np.log(y) - y - gammaln(y + 1), weight, some)
+        counts, where_from = distinct(y[some])
+        constants = counts * np.log(np.maximum(counts, 1e-300)) - counts - log_gamma(counts + 1)
+        return weighted_sum(constants[where_from], weight, some)
 
 
 class QuasiPoisson(Poisson):

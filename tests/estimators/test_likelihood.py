@@ -1,0 +1,102 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import lineal
+from support import glm_table
+
+TABLE = glm_table("poisson")
+X = pd.DataFrame({"x": TABLE["x"], "z": TABLE["z"]})
+Y = (TABLE["y"] > 3).astype(int)
+ALL = ["LinearRegression", "LogisticRegression", "GLM", "Perceptron", "TanhUnit"]
+ALL += ["FisherDiscriminant", "LinearSVM"]
+
+
+@pytest.mark.filterwarnings(
+    "ignore::lineal.LinealWarning", "ignore::sklearn.exceptions.SkipTestWarning"
+)
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        lineal.LinearRegression(),
+        lineal.LinearRegression(alpha=0.1, l1_ratio=0.5),
+        lineal.LogisticRegression(),
+        lineal.LogisticRegression(alpha=0.01),
+        lineal.GLM(),
+        lineal.GLM("poisson"),
+    ],
+    ids=repr,
+)
+def test_scikit_learns_checks(estimator):
+    failed = [
+        (r["check_name"], r["exception"])
+        for r in check_estimator(estimator, on_fail=None)
+        if r["status"] == "failed"
+    ]
+    assert not failed, "\n".join(map(str, failed))
+
+
+@pytest.mark.filterwarnings("ignore::lineal.ConvergenceWarning")
+@pytest.mark.parametrize("name", ALL)
+def test_pipelines_searches_and_pickles(name):
+    model = getattr(lineal, name)()
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), model)
+    search = (
+        GridSearchCV(pipeline, {f"{name.lower()}__standardize": [False, True]}, cv=2)
+        if "standardize" in model.get_params()
+        else pipeline
+    )
+    search.fit(X, Y)
+    assert_allclose(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
+    fitted = clone(model).fit(X, Y)
+    assert fitted.feature_names_in_.tolist() == fitted.fit_.terms[1:] == ["x", "z"]
+    if hasattr(fitted, "classes_"):
+        assert_allclose(
+            CalibratedClassifierCV(model, cv=2).fit(X, Y).predict_proba(X).sum(axis=1), 1
+        )
+
+
+def test_cross_validation_in_worker_processes():
+    model = lineal.LogisticRegression()
+    assert_allclose(cross_val_score(model, X, Y, n_jobs=2), cross_val_score(model, X, Y))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("C", [0.05, np.inf])
+def test_alpha_is_one_over_c_times_the_rows(C, classes):
+    y = TABLE["y"] % classes
+    peer = linear_model.LogisticRegression(C=C, solver="newton-cg", tol=1e-12).fit(X, y)
+    model = lineal.LogisticRegression(alpha=1 / (C * len(y))).fit(X, y)
+    assert_allclose(model.coef_, peer.coef_, atol=1e-8)
+    assert_allclose(model.decision_function(X), X @ model.coef_.T.squeeze() + model.intercept_)
+    assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-9)
+
+
+def test_standard_errors_only_when_asked():
+    assert np.isnan(lineal.LinearRegression().fit(X, TABLE["y"]).fit_.se).all()
+    model = lineal.LinearRegression(inference=True).fit(X, TABLE["y"], groups=TABLE["group"])
+    assert_allclose(model.fit_.se, lineal.fit("y ~ x + z", TABLE, cluster="group").se)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_text_columns_are_encoded(frame):
+    table = frame({name: TABLE[name] for name in ("group", "x")})
+    model = lineal.GLM("poisson").fit(table, TABLE["y"], TABLE["w"], offset=TABLE["z"])
+    fit = lineal.fit("y ~ group + x", TABLE, family="poisson", weights="w", offset="z")
+    assert_allclose(model.coef_, fit.coef[1:], rtol=1e-9)
+    assert_allclose(model.predict(table, TABLE["z"]), fit.predict(TABLE), rtol=1e-9)
+    with pytest.raises(lineal.LinealError, match="'new'"):
+        model.predict(frame({"group": ["new"], "x": [0.0]}), 0)
+    with pytest.raises(lineal.LinealError, match="offset"):
+        model.predict(table)

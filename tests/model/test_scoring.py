@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import lineal
+from support import glm_table
+
+TABLE = glm_table("poisson")
+LABELLED = TABLE | {"y": np.where(TABLE["y"] > 3, "high", "low")}
+NEW = {"group": ["a", "new", "c", "b"], "x": [0.0, 0.0, np.nan, 5.0], "w": [1, 1, 1, 2]}
+
+
+def test_rows_that_cannot_be_scored_are_null_with_one_warning():
+    fit = lineal.fit("y ~ x + group", LABELLED)
+    with pytest.warns(lineal.MissingDataWarning, match="2 of 4 rows") as caught:
+        predicted = fit.predict(NEW)
+    assert len(caught) == 1
+    assert [label is None for label in predicted] == [False, True, True, False]
+    with pytest.warns(lineal.MissingDataWarning):
+        scored = fit.scored(NEW)
+    assert scored.columns == [*NEW, "prediction", "probability_high", "probability_low", "note"]
+    assert scored["probability_low"].is_null().to_list() == [False, True, True, False]
+    notes = scored["note"].to_list()
+    assert notes[0] is None
+    assert "'group'" in notes[1]
+    assert "'x'" in notes[2]
+    assert notes[3] == "'x' is outside the training range"
+
+
+def test_an_unseen_level_can_be_an_error_or_the_average():
+    fit, new = lineal.fit("y ~ x * group", TABLE), {"group": "new", "x": 0.5}
+    with pytest.raises(lineal.LinealError, match="'new'"):
+        fit.predict(new, unseen="error")
+    mixed = fit.predict({"group": TABLE["group"], "x": 0.5}).mean()
+    assert_allclose(fit.predict(new, unseen="average"), mixed)
+
+
+def test_exposure_is_remembered():
+    fit = lineal.fit("y ~ x", TABLE, family="poisson", exposure="w")
+    rate = np.exp(fit.coef[0])
+    assert_allclose(fit.predict({"x": 0.0, "w": [0, 1, 3]}), [0, rate, 3 * rate])
+    assert_allclose(lineal.fit("y ~ x + offset(log(w))", TABLE, family="poisson").coef, fit.coef)
+    with pytest.raises(lineal.LinealError, match="'w'"):
+        fit.predict({"x": 0.0})
+
+
+def test_the_event_can_be_chosen():
+    low, high = lineal.fit("y ~ x", LABELLED), lineal.fit("y ~ x", LABELLED, positive="high")
+    assert (low.classes, high.classes) == (["high", "low"], ["low", "high"])
+    assert "The event is 'high'" in high.summary()
+    assert_allclose(high.coef, -low.coef)
+    assert (high.predict(LABELLED) == low.predict(LABELLED)).all()
+    pooled = lineal.fit("group ~ x", TABLE, positive="b")
+    assert_allclose(pooled.coef, lineal.fit("y ~ x", TABLE | {"y": TABLE["group"] == "b"}).coef)
+
+
+def test_the_reference_of_softmax_changes_no_probability():
+    first, last = (lineal.fit("group ~ x + y", TABLE, reference=label) for label in "ac")
+    assert last.classes == ["c", "a", "b"]
+    assert_allclose(last.predict_proba(TABLE)[:, [1, 2, 0]], first.predict_proba(TABLE))
+
+
+def test_distance_is_to_the_nearest_boundary():
+    two = lineal.fit("y ~ x + z", LABELLED)
+    assert_allclose(two.distance(TABLE), two.decision_function(TABLE) / np.hypot(*two.coef[1:]))
+    three = lineal.fit(
+        "y ~ x",
+        {"x": TABLE["x"], "y": np.digitize(TABLE["x"] + TABLE["z"] / 2, [-0.3, 0.3])},
+        "logistic",
+    )
+    edge = -three.coef[0, 0] / three.coef[0, 1]
+    assert_allclose(three.distance({"x": edge - 2})[0, :2], [2, -2])
+
+
+def test_a_log_response_goes_back_to_its_median_or_its_mean():
+    table = TABLE | {"y": TABLE["y"] + 1}
+    fit = lineal.fit("log10(y) ~ 1", table)
+    assert_allclose(fit.predict(table, scale="original"), np.exp(np.log(table["y"]).mean()))
+    assert_allclose(fit.predict(table, scale="mean"), table["y"].mean())
+
+
+def test_gaps_are_counted_or_indicated():
+    table = TABLE | {"x": np.where(np.arange(300) < 12, np.nan, TABLE["x"])}
+    with pytest.warns(lineal.MissingDataWarning, match="12 of 300 rows.*'x' 12"):
+        fit = lineal.fit("y ~ x", table)
+    assert "288 rows (12 dropped)" in fit.summary()
+    indicated = lineal.fit("y ~ x", table, missing="indicate")
+    assert_allclose(indicated.coef[:2], fit.coef)
+    assert_allclose(indicated.predict(table)[:12], TABLE["y"][:12].mean())
+
+
+def test_grouped_binomial_rows_are_their_trials():
+    grouped = {"x": [0, 1, 2], "share": [0.25, 0.5, 0.8], "trials": [4, 2, 5]}
+    trials = {"x": np.repeat([0, 1, 2], [4, 2, 5]), "y": [1, 0, 0, 0, 1, 0, 1, 1, 1, 1, 0]}
+    one, other = (
+        lineal.fit("share ~ x", grouped, "logistic", weights="trials"),
+        lineal.fit("y ~ x", trials),
+    )
+    assert_allclose([one.coef, one.se], [other.coef, other.se])
+
+
+def test_class_weights_are_row_weights():
+    balanced = lineal.fit("y ~ x", LABELLED, class_weight="balanced")
+    share = np.where(
+        LABELLED["y"] == "high", *[np.mean(LABELLED["y"] == c) for c in ("high", "low")]
+    )
+    assert_allclose(
+        balanced.coef, lineal.fit("y ~ x", LABELLED | {"w": 1 / share}, weights="w").coef
+    )

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from lineal.runtime.portable import compiled, exp, expm1, log, log1p
+
+
+def _apply(x, out):
+    for i in range(len(x)):
+        out[0, i], out[1, i], out[2, i], out[3, i] = exp(x[i]), log(x[i]), log1p(x[i]), expm1(x[i])
+
+
+def both(x):
+    got = np.empty((4, len(x)))
+    compiled(_apply)(x, got)
+    with np.errstate(all="ignore"):
+        return got, np.array([np.exp(x), np.log(x), np.log1p(x), np.expm1(x)])
+
+
+@pytest.mark.parametrize("kind", ["linear", "logarithmic", "near one"])
+def test_compiled_functions_match_numpy_to_rounding(kind):
+    u = np.random.default_rng(0).uniform(-1, 1, 100_000)
+    x = {"linear": 700 * u, "logarithmic": 10.0 ** (300 * u), "near one": 1 + u / 3}[kind]
+    got, want = both(x[(x < 709) | (x > 710)])
+    np.testing.assert_allclose(got, want, rtol=7e-16)
+
+
+def test_special_values():
+    got, want = both(np.array([0.0, -1.0, -2.0, np.inf, -np.inf, np.nan, 5e-324, 800.0, -800.0]))
+    np.testing.assert_allclose(got, want, rtol=1e-15)
