@@ -1,5 +1,7 @@
 """The command line: flags, messages and exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -12,6 +14,7 @@ def main() -> None:
     """Results go to standard output and the rest to standard error. Bad input exits with 2."""
     from lineal.cli.commands import app
 
+    atexit.register(gc.freeze)  # A last search for garbage would take a fifth of a small fit.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

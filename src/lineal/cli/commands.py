@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +13,7 @@ import lineal
 from lineal.cli.flags import parsed, with_flags
 from lineal.cli.progress import progress_bar
 from lineal.model.options import READING, SPECS, Options
-from lineal.runtime.errors import LinealError
+from lineal.runtime.errors import LinealError, MissingDataWarning
 
 if TYPE_CHECKING:
     from lineal.model.result import Fit
@@ -77,7 +78,9 @@ def fit(
         if save:
             result.save(save)
         if report:
-            result.report(report, rows)
+            # The fit has already warned of the rows that it dropped.
+            with warnings.catch_warnings(action="ignore", category=MissingDataWarning):
+                result.report(report, rows)
     _print(result, as_json)
 
 

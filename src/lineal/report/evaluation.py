@@ -78,8 +78,8 @@ class Evaluation(Mapping[str, Any]):
         if self.causes:
             causes = "; ".join(f"{cause} ({count:,})" for cause, count in self.causes.items())
             yield f"Left out {self['rows_dropped']:,} more: {causes}."
-        if not self.folds and self._on_training_rows():
-            yield "These appear to be the training rows, which flatter a model. Use new rows or cv."
+        if not self.folds and self._may_be_training_rows():
+            yield "If these are the training rows, they flatter the model. Use new rows or cv."
         if self.scale != "model":
             yield "R-squared, RMSE and MAE are on the original scale of the response."
         if "accuracy" in self:
@@ -91,14 +91,10 @@ class Evaluation(Mapping[str, Any]):
         if "threshold" in self:
             yield threshold_rule(fit)
 
-    def _on_training_rows(self) -> bool:
-        stats = self.fit.stats
-        if self["nobs"] != stats["nobs"]:
-            return False
-        comparable = (
-            "deviance" in self and "deviance" in stats and not self.fit.options.class_weight
-        )
-        return not comparable or bool(np.isclose(self["deviance"], stats["deviance"], rtol=1e-4))
+    def _may_be_training_rows(self) -> bool:
+        shared = {"nobs", "deviance"} & self.keys() & self.fit.stats.keys()
+        shared -= {"deviance"} if self.fit.options.class_weight else set()
+        return all(np.isclose(self[name], self.fit.stats[name], rtol=1e-6) for name in shared)
 
     def _confusion(self) -> Grid | None:
         names = [printable(str(label)) for label in self.fit.classes or ()]
@@ -131,6 +127,8 @@ class Evaluation(Mapping[str, Any]):
             [number(cell) if isinstance(cell, float) else printable(str(cell)) for cell in row]
             for row in frame.iter_rows()
         ]
+        if len({row[0].partition(" of ")[2] for row in rows}) == 1:  # All are of one file.
+            rows = [[row[0].partition(" of ")[0], *row[1:]] for row in rows]
         return Grid([header, *rows], 3 if classes else 1, name.replace("_", " ").capitalize())
 
 

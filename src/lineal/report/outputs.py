@@ -14,10 +14,12 @@ def require_report_extra() -> None:
 
 
 def require_writable(output: str | os.PathLike[str], *inputs: Any) -> None:
-    """Refuse a file in no folder, or one that is an input under any name."""
+    """Refuse a folder, a file in no folder, and a file that is an input under any name."""
     target = Path(output).expanduser()
     if not os.path.isdir(target.parent):  # noqa: PTH112
         raise LinealError(f"Cannot write {quoted(output, 300)}: its folder does not exist.")
+    if os.path.isdir(target):  # noqa: PTH112
+        raise LinealError(f"Cannot write {quoted(output, 300)}: it is a folder. Name a file.")
     if not os.path.exists(target):  # noqa: PTH110
         return
     for path in (p for i in inputs if isinstance(i, str | os.PathLike) for p in expand_paths(i)):

@@ -25,12 +25,12 @@ _SECTIONS = {
     "checks": ("roc", "calibration", "residuals"),
     "training": ("loss", "contours", "path"),
 }
+_SHOWN_BETTER_BY = {"effects": ("fit", "boundary"), "residuals": ("calibration",)}
 
 
 def page(scene: Scene) -> str:
     fit, evaluation, kinds = scene.fit, scene.evaluation, plots.suitable(scene)
-    if "fit" in kinds:
-        kinds.remove("effects")
+    kinds = [kind for kind in kinds if not set(_SHOWN_BETTER_BY.get(kind, ())) & set(kinds)]
     images = {}
     for done, kind in enumerate(kinds):
         progress.report("Drawing plots", done, len(kinds))
@@ -67,5 +67,5 @@ def _image(figure: Plot) -> dict[str, Any]:
     return {
         "data": b64encode(image.getvalue()).decode(),
         "title": figure.get_suptitle(),
-        "wide": figure.get_figwidth() > 7,
+        "wide": figure.get_figwidth() > 7.2,
     }

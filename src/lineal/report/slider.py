@@ -107,7 +107,9 @@ def _path(lead: Floats) -> str:
 
 
 def _ticks(side: Floats, kind: str) -> list[tuple[float, str]]:
-    values = MaxNLocator(6, integer=kind == "date").tick_values(side[0], side[-1])
+    values = MaxNLocator(6, integer=kind == "date", steps=[1, 2, 5, 10]).tick_values(
+        side[0], side[-1]
+    )
     return [
         (at, level_name(at, kind) if kind == "date" else f"{at + 0.0:,.10g}")
         for at in map(float, values)

@@ -35,6 +35,10 @@ _STATISTICS = {
     "bic": "BIC",
     "theta_se": "Theta's std. error",
     "smearing": "Smearing factor",
+    "alpha": "Alpha",
+    "alpha_best": "Best alpha by cv",
+    "alpha_one_se": "Largest within one s.e.",
+    "nonzero": "Non-zero coefficients",
 }
 _SAID_ELSEWHERE = ("nobs", "rows_dropped", "clusters", "separated_rows", "firth_penalty")
 _ON_THRESHOLD = ("threshold", "cost_false_positive", "cost_false_negative")
@@ -113,6 +117,8 @@ def _method(fit: "Fit") -> Iterator[str]:
         kind = {0.0: "Ridge", 1.0: "Lasso"}.get(options.l1_ratio, mixed)
         columns = "standardised" if options.standardize else "raw"
         yield f"{kind} penalty on {columns} columns, so there are no standard errors or p-values."
+    elif options.solver == "gd" and fit.estimate.factor is None and fit.model != "tanh":
+        yield "Gradient descent gives no standard errors. The default solver does."
     if options.covariance == "cluster":
         groups = f"{stats.get('clusters', 0):,.0f} groups of {quoted(options.cluster)}"
         yield f"Standard errors are clustered on {groups}."
@@ -147,7 +153,10 @@ def figures(fit: "Fit") -> list[tuple[str, str]]:
         *(name for name in stats if name not in names),
     ]
     return [
-        (names.get(name) or printable(name.replace("_", " ").capitalize()), number(stats[name], 6))
+        (
+            names.get(name) or printable(name.replace("_", " ").capitalize()),
+            f"{stats[name]:,}" if isinstance(stats[name], int) else number(stats[name], 6),
+        )
         for name in order
     ]
 

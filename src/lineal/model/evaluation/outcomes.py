@@ -17,7 +17,7 @@ from lineal.model.table_schema import read_options
 from lineal.objective.batch import Batch
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats, Integers, Mask
-from lineal.runtime.errors import quoted
+from lineal.runtime.errors import LinealError, quoted
 from lineal.sources.opening import HeldData, open_data
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def opened(fit: "Fit", data: Any, options: Mapping[str, Any]) -> Iterator[Any]:
     with threads.limited(machine.threads), ExitStack() as stack:
         schema: Any = fit.schema
         if not isinstance(schema, ArraySchema):
+            data = _joined(fit, *data) if isinstance(data, tuple) and len(data) > 1 else data
             marks = read_options({"missing_values": machine.missing_values} | reading)
             where = machine.memory, machine.scheduler
             yield stack.enter_context(open_data(data, marks, schema.types, schema.hints, *where))
@@ -53,6 +54,19 @@ def opened(fit: "Fit", data: Any, options: Mapping[str, Any]) -> Iterator[Any]:
             yield data.table
         else:
             yield data if isinstance(data, tuple) else schema.open(data, **reading)
+
+
+def _joined(fit: "Fit", X: Any, *more: Any) -> Any:
+    """(X, y) or (X, y, weights) as one table, for an estimator that encoded a data frame."""
+    import narwhals as nw
+
+    if not nw.dependencies.is_into_dataframe(X):
+        raise LinealError("The model has named columns, so X must be a data frame.")
+    columns = {str(column.name): column.to_native() for column in nw.from_native(X).iter_columns()}
+    names = [fit.schema.response.name, fit.options.weights][: 1 + bool(fit.options.weights)]
+    if len(more) != len(names):
+        raise LinealError(f"This model is evaluated on (X, y{', weights' * (len(names) - 1)}).")
+    return columns | dict(zip(names, more, strict=True))
 
 
 def needed_columns(fit: "Fit") -> list[str]:

@@ -39,8 +39,8 @@ KINDS = {
     "coefficients": Kind(estimates.coefficients, lambda s: True, ""),
     "effects": Kind(
         effects.effects,
-        lambda s: 0 < len(s.predictors) <= MOST_VARIABLES,
-        f"from 1 to {MOST_VARIABLES} predictors, and data unless the fit has a linear formula",
+        lambda s: len(s.predictors) <= MOST_VARIABLES and effects.estimated(s),
+        f"from 1 to {MOST_VARIABLES} predictors, and data if the fit was on arrays",
     ),
     "roc": Kind(checks.roc, _has_curves, "a classifier, and data with at least two classes"),
     "calibration": Kind(
@@ -54,7 +54,7 @@ KINDS = {
         "a regression or a two-class logistic model, and data",
     ),
     "path": Kind(training.path, lambda s: "cv_alphas" in s.fit.details, "a fit with alpha='cv'"),
-    "loss": Kind(training.loss_curve, training.has_losses, "a fit with trace=True"),
+    "loss": Kind(training.loss_curve, lambda s: s.fit.trace, "a fit with trace=True"),
     "contours": Kind(
         training.contours,
         training.has_contours,

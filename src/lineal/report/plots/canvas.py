@@ -6,7 +6,7 @@ from io import BytesIO
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
@@ -48,6 +48,7 @@ def canvas(
         ax.spines[:].set_color(GREY)
         ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
         ax.grid(color=FAINT, linewidth=0.7)
+        ax.ticklabel_format(useOffset=False)
         ax.set_axisbelow(True)
     return figure, list(grid[:panels])
 
@@ -68,15 +69,17 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], title: Any = 
     """Beside the plot, where it hides nothing. Past ten, colours repeat and it would mislead."""
     if 0 < len(handles) <= len(COLOURS):
         labels = [f" {plain(name, 30)}" for name in names]  # A leading _ would hide an entry.
+        figure: Any = ax.figure
+        figure.set_figwidth(figure.get_figwidth() + 0.08 * max(0, max(map(len, labels)) - 12))
         heading = None if title is None else plain(title, 24)
         style = {"frameon": False, "fontsize": 9, "title_fontsize": 9, "alignment": "left"}
-        ax.figure.legend(handles, labels, title=heading, loc="outside right center", **style)
+        figure.legend(handles, labels, title=heading, loc="outside right center", **style)
 
 
 def label_axis(axis: Any, predictor: Predictor) -> None:
     axis.set_label_text(plain(predictor.name))
     if predictor.kind == "date":
-        axis.axis_date()
+        axis.set_major_locator(AutoDateLocator(minticks=2, maxticks=6))
         axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
     else:
         axis.get_major_locator().set_params(nbins=5)

@@ -25,20 +25,21 @@ def residuals(scene: Scene) -> Plot:
     fit, sample = scene.fit, scene.sample
     assert sample
     assert fit.family
-    assert scene.losses
     mu = fit.family.link.mean(sample.eta[0])
     if fit.classes:
         return _binned_residuals(sample, mu)
     weight = np.ones(len(mu)) if fit.options.frequency else sample.weight
-    loss = np.maximum(scene.losses(sample.y, sample.eta, weight), 0)
-    residual = np.sign(sample.y - mu) * np.sqrt(2 * loss)
+    residual = _residual(scene, sample.y, mu, weight)
     normal = fit.family.name == "gaussian"
     caption = f"The orange line joins local means, and should be flat. {sample.caption}"
     figure, axes = canvas("Residuals", caption, 1 + normal, size=(9.6, 4) if normal else (6.4, 4.4))
     points(axes[0], mu, residual)
     axes[0].axhline(0, color=GREY, linewidth=0.9)
     groups = np.array_split(mu.argsort(), max(1, min(20, len(mu) // 30)))
-    axes[0].plot(*np.array([[mu[g].mean(), residual[g].mean()] for g in groups]).T, color=ORANGE)
+    # The residual of a group's mean, since the mean residual of small counts is not zero.
+    local = np.array([np.average([sample.y[g], mu[g]], 1, weight[g]) for g in groups]).T
+    typical = np.array([weight[g].mean() for g in groups])
+    axes[0].plot(local[1], _residual(scene, local[0], local[1], typical), color=ORANGE)
     name = "Deviance residual" if not normal else "Residual"
     name = name if (weight == 1).all() else f"Weighted {name.lower()}"
     axes[0].set(xlabel=f"Predicted {plain(fit.schema.response.name)}", ylabel=name)
@@ -51,6 +52,14 @@ def residuals(scene: Scene) -> Plot:
         points(axes[1], quantiles, np.sort(residual))
         axes[1].set(xlabel="Quantile of a normal distribution", ylabel=name)
     return figure
+
+
+def _residual(scene: Scene, y: Floats, mu: Floats, weight: Floats) -> Floats:
+    assert scene.losses
+    assert scene.fit.family
+    with np.errstate(all="ignore"):
+        loss = scene.losses(y, np.atleast_2d(scene.fit.family.link.score(mu)), weight)
+        return np.sign(y - mu) * np.sqrt(2 * np.where(np.isfinite(loss), np.abs(loss), np.nan))
 
 
 def _binned_residuals(sample: Sample, mu: Floats) -> Plot:

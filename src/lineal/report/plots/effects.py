@@ -63,7 +63,7 @@ def _draw(ax: Axes, curve: Curve, first: int = 0) -> list[Any]:
     if not levels:
         label_axis(ax.xaxis, along)
         return handles
-    names = [plain(name, 16) for name in along.levels]
+    names = [plain(name, 22) for name in along.levels]
     slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": 8}
     ax.set_xticks(x, names, **(slant if len(x) * max(map(len, names)) > 24 else {}))
     ax.set(xlabel=plain(along.name), xlim=(-0.5, len(x) - 0.5))
@@ -104,8 +104,13 @@ def fitted_curve(scene: Scene) -> Plot:
     return figure
 
 
+def estimated(scene: Scene) -> list[Predictor]:
+    """An aliased column would seem to have no effect, when its effect is unknown."""
+    return [predictor for predictor in scene.predictors if predictor.name not in scene.fit.aliased]
+
+
 def effects(scene: Scene) -> Plot:
-    curves = [_curve(scene, predictor, {}) for predictor in scene.predictors]
+    curves = [_curve(scene, predictor, {}) for predictor in estimated(scene)]
     reach = [np.nan_to_num(np.fmax.reduce(c.lines, 1) - np.fmin.reduce(c.lines, 1)) for c in curves]
     order = np.argsort([-spans.max() for spans in reach], kind="stable")[:_MOST_PANELS]
     caption = "Other numbers are at their means, and categories at their commonest levels. "
@@ -114,8 +119,8 @@ def effects(scene: Scene) -> Plot:
     caption += "Bands and bars are 95% intervals. " * bool(curves[0].limits)
     caption += f"The {len(order)} largest of {len(curves)} effects. " * (len(order) < len(curves))
     caption += "At most 15 levels are shown. " * any(len(c.along.levels) == 15 for c in curves)
-    across = 2 if len(order) == 4 else min(len(order), 3)
-    size = (max(6.4, 3.2 * across), 1 + 2.5 * -(-len(order) // across))
+    across = {4: 2, 7: 4, 8: 4}.get(len(order), min(len(order), 3))
+    size = (max(6.4, 3.2 * across), 1 + 2.7 * -(-len(order) // across))
     figure, axes = canvas("Effect of each variable", caption, len(order), across, size, sharey=True)
     for ax, k in zip(axes, order, strict=True):
         handles = _draw(ax, curves[k])

@@ -14,7 +14,7 @@ _MOST_MARKS = 60
 
 def coefficients(scene: Scene) -> Plot:
     fit, terms = scene.fit, scene.fit.terms
-    columns, steps = coefficient_columns(fit), _steps(scene)
+    columns, (steps, labels) = coefficient_columns(fit), round_steps(scene)
     estimate, low, high = (
         np.reshape(columns.get(key, columns["estimate"] * np.nan), (-1, len(terms))) * steps
         for key in ("estimate", "low", "high")
@@ -31,7 +31,9 @@ def coefficients(scene: Scene) -> Plot:
         caption += [f"The {len(shown)} {measure} of {len(size):,} terms."]
     caption += [f"The first {lines} classes."] * (lines < len(estimate))
     height = max(2.4, 1.5 + len(shown) * (0.16 + 0.11 * lines))
-    figure, (ax,) = canvas("Coefficients", " ".join(caption), size=(6.4, height))
+    names = [plain(labels[j], 48) for j in shown]
+    width = max(6.4, 4.4 + 0.08 * max(map(len, names)))
+    figure, (ax,) = canvas("Coefficients", " ".join(caption), size=(width, height))
     handles, first = [], (len(fit.classes or ()) - len(estimate)) * (lines > 1)
     for k in range(lines):
         at = np.arange(len(shown)) + 0.7 * ((k + 0.5) / lines - 0.5)
@@ -51,23 +53,25 @@ def coefficients(scene: Scene) -> Plot:
                     va="center",
                 )
     ax.axvline(0, color=GREY, linewidth=0.9)
-    labels = [plain(terms[j]) + f" (per {steps[j]:,.10g})" * bool(steps[j] != 1) for j in shown]
-    ax.set_yticks(range(len(shown)), labels)
+    ax.set_yticks(range(len(shown)), names)
     ax.set(ylim=(len(shown) - 0.5, -0.5), xlabel=_meaning(scene))
     if lines > 1:
         legend(ax, handles, (fit.classes or [])[first:][:lines], fit.schema.response.name)
     return figure
 
 
-def _steps(scene: Scene) -> np.ndarray:
-    """A round step for each plain number, so that dollars and rates can share an axis."""
+def round_steps(scene: Scene) -> tuple[np.ndarray, list[str]]:
+    """A round step for each number, so that dollars and rates share an axis, and labels."""
     ranges = {
         p.name: p.high - p.low
         for p in scene.numeric
         if (2 if p.kind == "integer" else 0) < p.high - p.low < math.inf
         and (p.low, p.high) != (0, 1)
     }
-    return 10.0 ** np.round(np.log10([ranges.get(term, 8) / 8 for term in scene.fit.terms]))
+    terms = scene.fit.terms
+    steps = 10.0 ** np.round(np.log10([ranges.get(term, 8) / 8 for term in terms]))
+    units = [f" (per {step:,.10g})" if step != 1 else "" for step in steps]
+    return steps, [term + unit for term, unit in zip(terms, units, strict=True)]
 
 
 def _meaning(scene: Scene) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from lineal.report.layout import number
 from lineal.report.plots.canvas import BLUE, GREY, INK, ORANGE, Plot, canvas, colour, legend, plain
+from lineal.report.plots.estimates import round_steps
 from lineal.report.scene import Columns, Scene
 from lineal.runtime.arrays import Floats
 
@@ -25,22 +27,24 @@ def visited(scene: Scene) -> Floats:
     return np.concatenate([np.reshape(trace.start, (1, *steps.shape[1:])), steps])
 
 
-def has_losses(scene: Scene) -> bool:
-    return bool(scene.fit.trace)
-
-
 def loss_curve(scene: Scene) -> Plot:
     assert scene.fit.trace
-    table = scene.fit.trace.table()
-    measure = "mistakes" if scene.fit.model == "perceptron" else "loss"
-    x, y = table["step"].to_numpy(), table[measure].cast(float).to_numpy()
+    table, unit, measure = scene.fit.trace.table(), "step", "loss"
+    spacing = 1
+    if scene.fit.model == "perceptron":
+        unit, measure = "epoch", "mistakes"
+        if table[unit].is_duplicated().any():  # A row per step, of which a long run keeps some.
+            spacing = round(table["step"][-1] / len(table))
+            table = table.group_by(unit, maintain_order=True).agg(pl.sum(measure) * spacing)
+    x, y = table[unit].to_numpy(), table[measure].cast(float).to_numpy()
     x, y = x[np.isfinite(y)], y[np.isfinite(y)]
-    figure, (ax,) = canvas(f"{measure.capitalize()} during training")
+    caption = f"Estimated from one step in {spacing}." * (spacing > 1)
+    figure, (ax,) = canvas(f"{measure.capitalize()} during training", caption)
     ax.plot(x, y, ".-" if len(x) <= 60 else "-", color=BLUE, linewidth=1.5)
     if len(y) and y.min() > 0 and y.max() > 100 * y.min():
         ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="Step", ylabel=measure.capitalize())
+    ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    ax.set(xlabel=unit.capitalize(), ylabel=measure.capitalize())
     return figure
 
 
@@ -69,9 +73,8 @@ def contours(scene: Scene) -> Plot:
         return losses(y, eta + shifts * (mean - eta.mean()), weight).sum() / weight.sum()
 
     walk = steps[:, pair]
-    reach = 1.2 * np.abs(walk - final[0, pair]).max(axis=0)
-    reach = np.where(reach > 0, reach, np.abs(final[0, pair]) + 1e-3)
-    grid = np.meshgrid(*np.linspace(final[0, pair] - reach, final[0, pair] + reach, 51).T)
+    pad = 0.3 * np.where(np.ptp(walk, axis=0) > 0, np.ptp(walk, axis=0), np.abs(walk[0]) + 1e-3)
+    grid = np.meshgrid(*np.linspace(walk.min(axis=0) - pad, walk.max(axis=0) + pad, 51).T)
     with np.errstate(all="ignore"):
         surface = np.ma.masked_invalid(np.vectorize(loss)(*grid))
     caption = "Other coefficients are at their final values" * sliced
@@ -81,12 +84,13 @@ def contours(scene: Scene) -> Plot:
     figure, (ax,) = canvas("Descent on the loss contours", caption)
     levels = np.unique(np.quantile(surface.compressed(), np.linspace(0.08, 0.97, 11) ** 2))
     lines = ax.contour(*grid, surface, levels, colors=BLUE, linewidths=0.8, alpha=0.6)
-    ax.clabel(lines, levels[1::2], fmt=lambda value: number(value, 3), fontsize=7)
+    digits = 3 + int(np.log10(1 + np.abs(levels).max() / (np.ptp(levels) or 1)))
+    ax.clabel(lines, levels[1::2], fmt=lambda value: number(value, digits), fontsize=7)
     marks = ax.plot(*walk[0], "o", color=INK, zorder=3) + ax.plot(
         *walk[-1], "*", color=INK, ms=11, zorder=3
     )
     ax.plot(*walk.T, ".-" if len(walk) < 300 else "-", color=ORANGE, linewidth=1.2, markersize=4)
-    legend(ax, marks, ["Start", "End"])
+    legend(ax, marks, ["Start" if len(walk) > len(fit.trace or ()) else "Step 1", "End"])
     ax.set(xlabel=plain(fit.terms[pair[0]]), ylabel=plain(fit.terms[pair[1]]))
     ax.locator_params(nbins=6)
     ax.grid(False)
@@ -96,7 +100,7 @@ def contours(scene: Scene) -> Plot:
 def path(scene: Scene) -> Plot:
     fit, details = scene.fit, scene.fit.details
     alphas, loss, error = (details[key] for key in ("cv_alphas", "cv_loss", "cv_error"))
-    panels = 1 + ("path_coef" in details)
+    panels = 1 + ("path_coef" in details and bool(scene.fit.schema.groups))
     caption = (
         "The band is one standard error. The solid line is the best alpha, and the dashed one "
     )
@@ -106,10 +110,9 @@ def path(scene: Scene) -> Plot:
     axes[0].fill_between(alphas, loss - error, loss + error, color=BLUE, alpha=0.18, linewidth=0)
     axes[0].set(xscale="log", xlabel="alpha", ylabel="Cross-validated loss")
     if panels > 1:
-        coef = details["path_coef"]
-        first = int(fit.schema.intercept)
-        coef = coef[..., coef.shape[-1] - len(fit.terms) + first :]
-        _draw_path(axes[1], alphas, coef, fit.terms[first:])
+        first, (steps, labels) = int(fit.schema.intercept), round_steps(scene)
+        coef = details["path_coef"][..., first - len(steps) :] * steps[first:]
+        _draw_path(axes[1], alphas, coef, labels[first:])
     for ax in axes:
         for name, style in {"alpha_best": "-", "alpha_one_se": "--"}.items():
             ax.axvline(fit.stats[name], color=GREY, linewidth=0.9, linestyle=style)

@@ -1,0 +1,147 @@
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import lineal
+from lineal.model.options import SPECS
+from support import SHARED, needs_shared
+
+INDEX = SHARED / "files" / "index.json"
+ENTRIES = json.loads(INDEX.read_text()) if INDEX.exists() else [{"file": "absent"}]
+FIT = ("fit", "loans.csv", "default ~ debt_ratio + region")
+
+
+def test_from_a_file_to_a_checked_model_and_scored_rows(run):
+    fit = lineal.fit(FIT[2], "loans.csv")
+    fitted = run(*FIT, "--save", "m.json")
+    assert fitted == (0, f"{fit.summary()}\n", "") == run("show", "m.json")
+    assert run("evaluate", "m.json", "loans.csv") == (0, f"{fit.evaluate('loans.csv')}\n", "")
+    assert run("predict", "m.json", "loans.csv", "-o", "scored.csv") == (0, "", "")
+    assert run("predict", "m.json", "loans.csv").out == Path("scored.csv").read_text()
+    scored = pl.read_csv("scored.csv")
+    np.testing.assert_allclose(scored["probability_yes"], fit.predict_proba("loans.csv")[:, 1])
+
+
+def test_json_is_strict_and_warnings_go_to_standard_error(run):
+    result = run("fit", "loans.csv", "income ~ age + I(2 * age)", "--json")
+    assert result.json["terms"] == ["Intercept", "age", "I(2 * age)"]
+    assert result.json["coef"][2] is result.json["se"][2] is None
+    assert (result.json["status"], result.json["stats"]["nobs"]) == ("converged", 600)
+    assert result.err.startswith("Warning: Dropped 'I(2 * age)'")
+
+
+def test_a_trace_is_printed_or_put_in_the_json(run):
+    arguments = "fit", "loans.csv", "default ~ age", "--solver", "newton", "--trace"
+    result, lines = run(*arguments, "--json").json, run(*arguments).out.splitlines()
+    assert result["trace"][-1]["age"] == pytest.approx(result["coef"][1])
+    assert lines[-len(result["trace"]) - 1].split() == list(result["trace"][0])
+
+
+def test_every_option_is_a_flag_and_structured_values_are_read(run):
+    text = run("fit", "--help").out
+    assert [name for name in SPECS if f"--{name.replace('_', '-')}" not in text] == []
+    flags = ["--class_weight", "yes=3,no=1", "--alpha", "1e-2", "--no-standardize"]
+    options = {"class_weight": {"yes": 3}, "alpha": 0.01, "standardize": False}
+    np.testing.assert_allclose(
+        run(*FIT, *flags, "--json").json["coef"], lineal.fit(FIT[2], "loans.csv", **options).coef
+    )
+
+
+def test_standard_input_serves_the_fit_and_its_report(run):
+    piped = b"title\n" + Path("loans.csv").read_bytes().replace(b",", b"~")
+    flags = "--separator", "~", "--skip-rows", 1
+    result = run("fit", "-", FIT[2], *flags, "--report", "r.html", "--save", "m.json", stdin=piped)
+    assert (result.code, result.err) == (0, "")
+    assert "Evaluated on 600 rows" in Path("r.html").read_text()
+    crossed = run("evaluate", "m.json", "-", *flags, "--cv", 3, "--report", "r.html", stdin=piped)
+    assert crossed.out.startswith("3-fold cross-validation on 600 rows")
+    assert "3-fold" in Path("r.html").read_text()
+    assert len(run("predict", "m.json", "-", *flags, stdin=piped).out.splitlines()) == 601
+
+
+@pytest.mark.parametrize("model", ["logistic", "svm"])
+def test_a_threshold_from_costs_is_saved_and_used(run, model):
+    run(*FIT, "--model", model, "--save", "m.json")
+    flags = "--cost-false-negative", 3, "--save", "m.json", "--json"
+    found = run("evaluate", "m.json", "-", *flags, stdin=Path("loans.csv").read_bytes()).json
+    assert found["threshold"] == run("show", "m.json", "--json").json["stats"]["threshold"]
+    assert model == "svm" or found["threshold"] == 0.25
+    scored = pl.read_csv(run("predict", "m.json", "loans.csv").out.encode())
+    assert (scored["prediction"] == "yes").sum() == np.sum(found["confusion"], axis=0)[1]
+    assert found["least_confident"][0]["where"].endswith("of standard input")
+
+
+def test_a_wide_libsvm_file_is_evaluated_and_reported(run):
+    random = np.random.default_rng(0)
+    lines = [f"{k % 2} {1 + k % 2}:1 {random.integers(3, 300)}:2.5 300:1" for k in range(60)]
+    Path("wide.svm").write_text("\n".join(lines))
+    assert (
+        run(
+            "fit", "wide.svm", "y ~ .", "--alpha", 0.1, "--save", "m.json", "--report", "r.html"
+        ).code
+        == 0
+    )
+    assert run("evaluate", "m.json", "wide.svm", "--cv", 3, "--json").json["auc"] == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv y~x", "no file 'absent.csv'"),
+        ("fit default~age loans.csv", "The file comes first"),
+        ("fit loans.csv default~agee", "Did you mean 'age'"),
+        ("fit loans.csv default~age+", "formula"),
+        ("fit loans.csv default~age --model tree", "model cannot be 'tree'"),
+        ("fit loans.csv default~age --alpha much", "alpha must be"),
+        ("fit loans.csv default~age --modle svm", "--model"),
+        ("fit - default~age", "standard input"),
+        ("fit loans.csv default~age --save loans.csv", "is an input"),
+        ("fit 'loan*.csv' default~age --report ./loans.csv", "is an input"),
+        ("fit loans.csv default~age --save out --report out", "the same file"),
+        ("fit loans.csv default~age --save new.json --report no/r.html", "folder does not exist"),
+        ("fit loans.csv default~age --save new.json --report .", "is a folder"),
+        ("predict m.json loans.csv -o loans.csv", "is an input"),
+        ("predict m.json loans.csv -o m.json", "is an input"),
+        ("predict m.json loans.csv --unseen guess", "unseen cannot be"),
+        ("predict loans.csv m.json", "not a model file"),
+        ("evaluate m.json loans.csv --cv 0", "number of folds"),
+        ("evaluate m.json loans.csv --save new.json", "needs a cost"),
+        ("evaluate m.json loans.csv --cost-false-positive 0", "above 0"),
+        ("evaluate m.json loans.csv --cost-false-positive 2 --save loans.csv", "is an input"),
+        ("evaluate m.json loans.csv --report m.json", "is an input"),
+        ("show m.json --report m.json", "is an input"),
+        ("show absent.json --report m.json", "absent.json"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_no_file(run, line, message):
+    run(*FIT, "--save", "m.json")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    code, out, err = run(*shlex.split(line))
+    assert (code, out, err.count("Error")) == (2, "", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_missing_extra_is_reported_before_the_data_is_read(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    assert "[report]" in run("fit", "absent.csv", "y ~ x", "--report", "r.html").err
+
+
+@needs_shared
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["file"])
+def test_a_published_file_gives_its_fit_with_no_flags(run, entry):
+    expected = entry["regression"]
+    names = [name.strip() for name in (expected["target"], *expected["features"])]
+    if not entry["column_names_in_file"]:
+        first = entry["file"] != "heart_scale"
+        places = expected["target_index"], *expected["feature_indices"]
+        names = [f"x{at + first}" if at + first else "y" for at in places]
+    formula = f"`{names[0]}` ~ " + " + ".join(f"`{name}`" for name in names[1:])
+    found = run("fit", INDEX.parent / entry["file"], formula, "--model", "linear", "--json").json
+    assert found["stats"]["nobs"] == expected["rows_used"]
+    np.testing.assert_allclose(found["coef"], [expected["intercept"], *expected["coef"]], rtol=1e-8)

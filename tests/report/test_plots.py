@@ -1,0 +1,134 @@
+import sys
+
+import numpy as np
+import pytest
+
+import lineal
+from lineal import LinealError
+from lineal.model.plotting import _evaluated, scene
+from lineal.report import plots
+
+CHECKS = "roc calibration"
+MODELS = [
+    ("y ~ bs(x, df=4) + g", {}, "fit effects residuals"),
+    ("y ~ 1", {}, "residuals"),
+    ("y ~ x", {"solver": "gd", "trace": True}, "fit effects residuals loss contours"),
+    ("y ~ x + z + g", {"alpha": "cv", "l1_ratio": 1}, "effects residuals path"),
+    (
+        "y ~ V * x / (K + x)",
+        {"model": "nonlinear", "start": {"V": 1, "K": 6}, "trace": True},
+        "fit effects residuals loss contours",
+    ),
+    (
+        "claims ~ log(x) + flag + day",
+        {"family": "poisson", "exposure": "exposure"},
+        "effects residuals",
+    ),
+    ("pet ~ x", {}, f"fit effects {CHECKS} residuals"),
+    ("pet ~ x + z", {"model": "svm"}, "boundary effects roc"),
+    ("pet ~ x + z", {"model": "tanh", "trace": True}, "boundary effects roc loss contours"),
+    ("colour ~ x + z", {"model": "fisher"}, f"boundary projection effects {CHECKS}"),
+]
+
+
+@pytest.mark.parametrize(("formula", "options", "kinds"), MODELS)
+def test_each_model_has_the_plots_that_suit_it(rows, formula, options, kinds):
+    fit = lineal.fit(formula, rows, **options)
+    drawn = scene(fit, _evaluated(fit, rows, {}))
+    assert set(plots.suitable(drawn)) == {"coefficients", *kinds.split()}
+    for kind in plots.suitable(drawn):
+        assert all(ax.has_data() for ax in plots.draw(drawn, kind).axes)
+
+
+def test_the_curve_and_its_band_are_those_of_the_fit_and_need_no_data(rows):
+    fit = lineal.fit("y ~ poly(x, 2)", rows)
+    (ax,) = fit.plot("fit").axes
+    x, y = ax.lines[0].get_data()
+    limits = fit.interval({"x": x})
+    np.testing.assert_allclose(y, limits["prediction"])
+    assert (x[0], x[-1]) == (rows["x"].min(), rows["x"].max())
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == limits["mean_high"].max()
+
+
+def test_an_effect_holds_the_other_columns_typical(rows):
+    fit = lineal.fit("claims ~ x + z + g", rows, family="poisson", exposure="exposure")
+    x, y = fit.plot("effects").axes[0].lines[0].get_data()
+    commonest = max("abc", key=list(rows["g"]).count)
+    typical = {"x": x, "z": rows["z"].mean(), "g": commonest, "exposure": 1.0}
+    np.testing.assert_allclose(y, fit.predict(typical))
+
+
+def test_coefficients_are_shown_per_a_round_step(rows):
+    fit = lineal.fit("y ~ dollars + g", rows | {"dollars": rows["x"] * 1e4})
+    (ax,) = fit.plot("coefficients").axes
+    assert ax.get_yticklabels()[0].get_text() == "dollars (per 10,000)"
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), fit.coef[1:] * [1e4, 1, 1])
+
+
+def test_the_boundary_and_the_margin_lie_where_the_scores_say(rows):
+    fit = lineal.fit("pet ~ x + z", rows, "svm")
+    outlines = [c for c in fit.plot("boundary").axes[0].collections if not c.filled]
+    found = set()
+    for path in (path for outline in outlines for path in outline.get_paths()):
+        found |= set(fit.decision_function(dict(zip("xz", path.vertices.T, strict=True))).round(6))
+    assert found == {-1, 0, 1}
+
+
+def test_many_rows_are_sampled_fairly_and_the_plot_says_so(tmp_path):
+    x = np.arange(40_000.0)
+    np.savetxt(file := tmp_path / "sorted.csv", np.c_[x, np.sin(x)], delimiter=",")
+    figure = lineal.fit("x2 ~ x1", file).plot("fit", file, memory="1MB")
+    shown = figure.axes[0].collections[0].get_offsets().data
+    assert "A random 5,000 of 40,000 rows" in " ".join(figure.get_supxlabel().split())
+    np.testing.assert_allclose(np.histogram(shown[:, 0], 4)[0], 1250, rtol=0.1)
+    np.testing.assert_allclose(shown[:, 1], np.sin(shown[:, 0]))
+
+
+def test_users_text_is_not_mathematics(rows):
+    odd = r"$\nosuch{$"
+    data = {odd: rows["x"], "g": np.char.add("_" + odd, rows["g"]), f"y{odd}": rows["y"]}
+    fit = lineal.fit(f"`y{odd}` ~ .", data)
+    for kind in ("fit", "effects", "coefficients", "residuals"):
+        assert fit.plot(kind, data)._repr_png_().startswith(b"\x89PNG")
+    assert len(fit.plot("fit").legends[0].get_texts()) == 3
+
+
+def test_gaps_and_levels_that_are_numbers_can_be_plotted(rows):
+    data = rows | {"g": [None, None, *rows["g"][2:]], "z": np.append(np.nan, rows["z"][1:])}
+    data["grade"] = rows["claims"] % 3
+    with pytest.warns(lineal.AliasWarning):
+        fit = lineal.fit(
+            "y ~ z + g + C(grade) + copy", data | {"copy": np.ones(150)}, missing="indicate"
+        )
+    axes = {ax.get_xlabel(): ax for ax in fit.plot("effects").axes}
+    assert axes.keys() == {"z", "g", "grade"}
+    assert all(np.isfinite(ax.lines[0].get_ydata()).all() for ax in axes.values())
+
+
+def test_a_fit_on_arrays_is_plotted_from_x_and_y(rows):
+    X = np.c_[rows["x"], rows["z"]]
+    fit = lineal.LogisticRegression().fit(X, rows["colour"]).fit_
+    assert fit.plot("boundary", (X, rows["colour"])).axes[0].get_xlabel() == "x1"
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("residual", "Did you mean 'residuals'"), ("roc", "needs a classifier"), (None, "no plot")],
+)
+def test_a_wrong_kind_lists_those_that_suit(rows, kind, message):
+    with pytest.raises(LinealError, match=f"{message}.*suit this model: 'fit', 'coefficients'"):
+        lineal.fit("y ~ x", rows).plot(kind, rows)
+
+
+def test_a_missing_extra_says_what_to_install(rows, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(LinealError, match=r"\[report\]"):
+        lineal.fit("y ~ x", rows).plot("fit")
+
+
+def test_a_perceptron_shows_its_mistakes_by_epoch(rows):
+    with pytest.warns(lineal.ConvergenceWarning):
+        fit = lineal.fit("pet ~ x + z", rows, "perceptron", epochs=4, trace=True)
+    epochs, mistakes = fit.plot("loss").axes[0].lines[0].get_data()
+    assert epochs.tolist() == [1, 2, 3, 4]
+    assert (mistakes.sum(), mistakes[-1]) == (fit.stats["updates"], fit.stats["mistakes"])
