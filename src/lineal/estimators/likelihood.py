@@ -3,13 +3,17 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 
-from lineal.estimators.base import Estimator, ProbabilisticClassifier, Regressor
+from lineal.estimators.base import ProbabilisticClassifier, Regressor
+from lineal.estimators.online import Online
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 
+_with_descent = available_if(lambda estimator: estimator.solver == "gd")
 
-class _Likelihood(Estimator):
+
+class _Likelihood(Online):
     def _fit_rows(self, X: Any, y: Any, weight: Any, groups: Any, offset: Any = None) -> Self:
         options = self._options()
         if groups is not None:
@@ -53,6 +57,11 @@ class LinearRegression(_Likelihood, Regressor):
         """`groups` labels rows that stay in one fold or, without alpha="cv", form a cluster."""
         return self._fit_rows(X, y, sample_weight, groups)
 
+    @_with_descent
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """With solver="gd", one pass over these rows."""
+        return self._resume(X, y, weight=sample_weight)
+
     def predict(self, X: Any) -> Floats:
         return self._scores(X)[0]
 
@@ -95,6 +104,11 @@ class LogisticRegression(_Likelihood, ProbabilisticClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`groups` labels rows that stay in one fold or, without alpha="cv", form a cluster."""
         return self._fit_rows(X, y, sample_weight, groups)
+
+    @_with_descent
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """With solver="gd", one pass over these rows. The first call needs `classes`."""
+        return self._resume(X, y, classes, weight=sample_weight)
 
 
 class GLM(_Likelihood, Regressor):
@@ -140,6 +154,16 @@ class GLM(_Likelihood, Regressor):
         """`offset` is on the scale of the score, so an exposure goes in as its log."""
         self.has_offset_ = offset is not None
         return self._fit_rows(X, y, sample_weight, groups, offset)
+
+    @_with_descent
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, classes: Any = None
+    ) -> Self:
+        """With solver="gd", one pass over these rows. `classes` are a binomial y's two labels."""
+        if offset is None and getattr(self, "has_offset_", False):
+            raise LinealError("Earlier rows had an offset, so give one, or offset=0.")
+        self.has_offset_ = offset is not None
+        return self._resume(X, y, classes, weight=sample_weight, offset=offset)
 
     def predict(self, X: Any, offset: Any = None) -> Floats:
         eta = self._scores(X)[0]

@@ -1,0 +1,169 @@
+"""Compiled verbs on one row of a design, for learners that step through the rows in turn.
+
+A scattered row is z = x · factor − centre, which is dense if it is centred. So coefficients are
+kept as v + drift · centre, and reading or adding a row costs only the entries that it stores.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal.design import tiles
+from lineal.design.matrix import Design
+from lineal.design.tiles import padded
+from lineal.runtime import simd
+from lineal.runtime.arrays import Floats
+from lineal.runtime.portable import portable
+
+_DRIFT, _ALONG = 0, 1  # The second is v · centre.
+_BYTES_AHEAD = 12_000
+
+
+class Reader(NamedTuple):
+    """`tile` holds `chunk` dense rows. `standard` is [slot, (factor, centre)], or empty if raw."""
+
+    tile: Floats
+    chunk: int
+    ahead: int
+    shift: Floats
+    factor: Floats
+    standard: Floats
+    centre_square: float
+
+
+class Lines(NamedTuple):
+    """Coefficients, a line each, without the intercept."""
+
+    dense: Floats
+    scattered: Floats
+    centring: Floats
+    scratch: Floats
+
+
+def reader(design: Design, shift: Floats, factor: Floats, together: int) -> Reader:
+    """For rows (x − shift) · factor, by slot, that are read `together` at a time."""
+    ones, X = design.ones, design.dense
+    dense = padded(2, ones + 1)
+    dense[:, :ones] = shift[:ones], factor[:ones]
+    factor, centre = factor[ones + 1 :], (shift * factor)[ones + 1 :]
+    raw = (factor == 1).all() and not centre.any()
+    standard = np.empty((0, 2)) if raw else np.column_stack([factor, centre])
+    chunk = 1 if X.strides[1] == X.itemsize or not ones else 256
+    chunk = min(-(-chunk // together) * together, 512)
+    ahead = _BYTES_AHEAD // max(ones * X.itemsize, 64) + 1
+    tile = padded(chunk, ones + 1)
+    return Reader(tile, chunk, ahead, dense[0], dense[1], standard, float(centre @ centre))
+
+
+def lines_of(stored: Floats, ones: int, read: Reader) -> Lines:
+    """From coefficients by slot."""
+    dense, scattered = padded(len(stored), ones + 1), stored[:, ones + 1 :].copy()
+    dense[:, :ones] = stored[:, :ones]
+    centring = np.zeros((len(stored), 2))
+    if len(read.standard):
+        centring[:, _ALONG] = scattered @ read.standard[:, 1]
+    return Lines(dense, scattered, centring, padded(1, 1))
+
+
+def by_slot(lines: Lines, ones: int, read: Reader) -> Floats:
+    """The inverse of `lines_of`, with zero for the intercept."""
+    stored = np.hstack([lines.dense[:, : ones + 1], lines.scattered])
+    if len(read.standard):
+        stored[:, ones + 1 :] += lines.centring[:, _DRIFT, None] * read.standard[:, 1]
+    return stored
+
+
+@portable
+def reach(read: Reader, X: Any, i: int, low: int) -> int:
+    """Have row i in the tile, whose first row is `low`. Returns its first row from now on."""
+    if read.chunk == 1:
+        simd.copy_row(read.tile, 0, X, i, read.shift, read.factor, read.ahead)
+    elif low <= i < low + read.chunk:
+        return low
+    else:
+        tiles.load(read.tile, X, i, min(read.chunk, len(X) - i), read.shift, read.factor)
+    return i
+
+
+@simd._instruction
+def _inner_product(emit: Any, out: Any, A: Any, i: Any, B: Any, k: Any) -> None:
+    (total,) = emit.registers(1)
+    with emit.loop(emit.width(B), simd.LANES) as j:
+        emit.multiply_add(total, emit.load(A, i, j), emit.load(B, k, j))
+    emit.store(emit.totals([emit.builder.load(total)] * simd.LANES), out, i.type(0), i.type(0))
+
+
+@simd._instruction
+def _copy_and_multiply(
+    emit: Any, out: Any, A: Any, T: Any, X: Any, i: Any, shift: Any, factor: Any, ahead: Any
+) -> None:
+    builder, top, (total,) = emit.builder, i.type(0), emit.registers(1)
+    whole = emit.round_down(emit.width(X), simd.LANES)
+
+    def take(j: Any, count: Any = None) -> None:
+        emit.fetch(X, builder.add(i, ahead), j)
+        z = emit.rescale(emit.load(X, i, j, count=count), shift, factor, j)
+        emit.store(z, T, top, j)
+        emit.multiply_add(total, z, emit.load(A, top, j))
+
+    with emit.loop(whole, simd.LANES) as j:
+        take(j)
+    take(whole, builder.sub(emit.width(X), whole))
+    emit.store(emit.totals([builder.load(total)] * simd.LANES), out, top, top)
+
+
+@portable
+def reach_and_score(lines: Lines, read: Reader, X: Any, i: int, low: int) -> tuple[int, float]:
+    """`reach` and the first line's `dense_score`, in one sweep where the row is contiguous."""
+    if read.chunk > 1:
+        low = reach(read, X, i, low)
+        return low, dense_score(lines, 0, read, i - low)
+    out, shift, factor = lines.scratch, read.shift, read.factor
+    _copy_and_multiply(out, lines.dense, read.tile, X, i, shift, factor, read.ahead)
+    return i, out[0, 0]
+
+
+@portable
+def dense_score(lines: Lines, line: int, read: Reader, r: int) -> float:
+    """The line times row r of the tile."""
+    _inner_product(lines.scratch, lines.dense, line, read.tile, r)
+    return lines.scratch[0, 0]
+
+
+@portable
+def add_dense(lines: Lines, line: int, step: float, read: Reader, r: int) -> None:
+    simd.add_scaled_row(lines.dense, line, step, read.tile, r)
+
+
+@portable
+def scattered_score(lines: Lines, line: int, read: Reader, rows: Any, i: int) -> float:
+    start, stop = tiles.span(rows, i)
+    total, v = 0.0, lines.scattered[line]
+    if not len(read.standard):
+        for k in range(start, stop):
+            slot, value = tiles.entry(rows, i, k)
+            total += value * v[slot]
+        return total
+    drift = lines.centring[line, _DRIFT]
+    for k in range(start, stop):
+        slot, value = tiles.entry(rows, i, k)
+        total += value * read.standard[slot, 0] * (v[slot] + drift * read.standard[slot, 1])
+    return total - lines.centring[line, _ALONG] - drift * read.centre_square
+
+
+@portable
+def add_scattered(lines: Lines, line: int, step: float, read: Reader, rows: Any, i: int) -> None:
+    start, stop = tiles.span(rows, i)
+    along, v = 0.0, lines.scattered[line]
+    if not len(read.standard):
+        for k in range(start, stop):
+            slot, value = tiles.entry(rows, i, k)
+            v[slot] += step * value
+        return
+    for k in range(start, stop):
+        slot, value = tiles.entry(rows, i, k)
+        change = step * value * read.standard[slot, 0]
+        v[slot] += change
+        along += change * read.standard[slot, 1]
+    lines.centring[line, _DRIFT] -= step
+    lines.centring[line, _ALONG] += along

@@ -1,0 +1,131 @@
+"""The perceptron and the tanh unit as estimators, and learning from one piece at a time."""
+
+from importlib import import_module
+from typing import Any, Self
+
+from lineal.estimators.base import Classifier, Estimator
+from lineal.model.arrays import array_task
+from lineal.model.learners import weighted_by_class
+from lineal.model.options import CLASSIFIERS
+from lineal.model.result import Fit
+from lineal.runtime.errors import LinealError, listing
+
+
+class Online(Estimator):
+    """An estimator that can go on learning from where it stopped."""
+
+    def _resume(self, X: Any, y: Any, classes: Any = None, **more: Any) -> Self:
+        """`more` is as for `array_task`."""
+        options, earlier = self._options(), vars(self).get("fit_")
+        if options.standardize or isinstance(options.class_weight, str):
+            raise LinealError(
+                "standardize=True and class_weight='balanced' need all the rows at once, which "
+                "partial_fit never has. Scale the columns first, and give the weights by class."
+            )
+        if earlier and earlier.formula:
+            raise LinealError(
+                "partial_fit needs columns of numbers, and this model was given text."
+            )
+        if options.model in CLASSIFIERS or options.family == "binomial":
+            classes = _settled_classes(classes, earlier, options.model == "glm")
+        X, y = self._features(X, reset=earlier is None), self._response(y)
+        more |= {"names": self._names(), "intercept": bool(self.fit_intercept), "classes": classes}
+        name = "perceptron" if options.model == "perceptron" else "descent"
+        resume = import_module(f"lineal.model.learning.{name}").resume
+        with array_task(X, y, options, **more) as (task, schema):
+            task.source = weighted_by_class(task.source, task.response, options)
+            self._keep(Fit(schema, resume(task, earlier and earlier.estimate)))
+        return self
+
+
+def _settled_classes(given: Any, earlier: Fit | None, zero_and_one: bool) -> Any:
+    """Classes that were pooled by `positive` are not remembered, so they are needed every time."""
+    if earlier is None or not earlier.classes or earlier.schema.response.pooled:
+        if given is None and not zero_and_one:
+            raise LinealError(
+                "This call of partial_fit needs classes: every label that y can hold."
+            )
+        return [0, 1] if given is None else given
+    if given is not None and set(given) != set(earlier.classes):
+        raise LinealError(f"classes must be the same at every call: {listing(earlier.classes)}.")
+    return earlier.classes
+
+
+class Perceptron(Online, Classifier):
+    """The textbook's perceptron: rate 1, rows in order, and a stop at the first clean epoch."""
+
+    _model = "perceptron"
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        average: bool = False,
+        class_weight: Any = None,
+        positive: Any = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        schedule: str | None = None,
+        epochs: int | None = None,
+        shuffle: bool | None = None,
+        seed: int = 0,
+        start: Any = None,
+        trace: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self._remember(locals())
+
+    def fit(self, X: Any, y: Any, **rows: Any) -> Self:
+        """The keyword `sample_weight` multiplies each row's update.
+
+        It is not in the signature, where scikit-learn would take it as a promise that a weight of 2
+        acts as a repeated row, in any order. No perceptron can keep that promise.
+        """
+        return self._fit(X, y, weight=_weight(**rows))
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over these rows. The first call needs `classes`."""
+        return self._resume(X, y, classes, weight=sample_weight)
+
+
+def _weight(sample_weight: Any = None) -> Any:
+    return sample_weight
+
+
+class TanhUnit(Online, Classifier):
+    """tanh(score) fitted to labels of ±1 by gradient descent on the squared error."""
+
+    _model = "tanh"
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.0,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        class_weight: Any = None,
+        positive: Any = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        schedule: str | None = None,
+        epochs: int | None = None,
+        shuffle: bool | None = None,
+        seed: int = 0,
+        start: Any = None,
+        trace: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self._remember(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(X, y, weight=sample_weight)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over these rows. The first call needs `classes`."""
+        return self._resume(X, y, classes, weight=sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,132 @@
+"""Gradient descent: coef ← coef − rate · the mean gradient of a batch of rows.
+
+Each method here is a generator that takes one epoch and yields the point that it reached.
+A rate that the user gives is followed to the letter. Otherwise it comes from the curvature.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import count
+
+import numpy as np
+
+from lineal.objective.loss import Curvature, Loss
+from lineal.runtime.arrays import Floats
+from lineal.solvers.descent_scaling import Scaling
+from lineal.solvers.descent_steps import Walk
+from lineal.solvers.problem import Point, Problem
+from lineal.sources.source import Source
+
+
+class Slope:
+    """The mean loss plus alpha ‖coef‖² / 2, in the coordinates of a scaling."""
+
+    def __init__(self, source: Source, loss: Loss, scaling: Scaling, alpha: float) -> None:
+        self.source, self.loss, self.scaling, self.alpha = source, loss, scaling, alpha
+        self.penalised = np.arange(scaling.whole.size) >= source.example.design.intercept
+        self._problem = Problem(source, loss, scaling.dense)
+
+    def at(self, coef: Floats) -> Point:
+        outer, weight = self.scaling.scattered, self.source.totals.weight
+        with np.errstate(all="ignore"):
+            sums = self._problem.sweep(self.loss, outer.to_user(coef), Curvature.NONE)
+            value, gradient = sums.value / weight, outer.gradient_from_user(sums.gradient) / weight
+            if self.alpha:
+                pull = self.alpha * self.penalised * coef
+                value, gradient = value + float(np.vdot(pull, coef)) / 2, gradient + pull
+        return Point(coef, value, gradient, sums)
+
+    def curvatures(self, coef: Floats) -> Floats:
+        """The trace of the Hessian for each of a sample of rows: no direction curves more."""
+        batch = self.source.sample(4096)
+        with np.errstate(all="ignore"):
+            eta = batch.scores(self.scaling.whole.to_user(coef))
+            bend = self.loss.terms(batch.y, eta, batch.weight, Curvature.BLOCKS).curvature
+            traces = bend.max(axis=0) * self.scaling.squared_lengths(batch.design)
+            return traces / batch.weights().mean() + self.alpha
+
+
+def safe_rate(curvatures: Floats, size: int | None) -> float:
+    """A rate at which no batch overshoots, even one that holds the most curved row."""
+    worst = 0.0 if size is None else curvatures.max() / size
+    return 1 / (float(max(curvatures.mean(), worst)) or 1.0)
+
+
+def quiet_rate(curvatures: Floats, size: int, rows: float) -> float:
+    """A rate whose noise fades as rows grow many, while one epoch still goes a long way."""
+    return min(1.0, 2 * size / math.sqrt(rows)) * safe_rate(curvatures, None)
+
+
+def batch_descent(slope: Slope, walk: Walk, point: Point) -> Iterator[Point]:
+    """One step an epoch, on all the rows."""
+    while True:
+        point = _step(slope, point, walk.rule.rate_at(walk.updates + 1))
+        yield _arrive(walk, point)
+
+
+def longest_rate(slope: Slope, point: Point, rate: float) -> float:
+    """The rate, doubled for as long as a step still ends going downhill."""
+    for _ in range(20):
+        if _overshoots(point, _step(slope, point, 2 * rate), 0.0):
+            break
+        rate *= 2
+    return rate
+
+
+def tuned_batch_descent(slope: Slope, walk: Walk, point: Point, grow: bool) -> Iterator[Point]:
+    """The loss never rises: a rate that overshoots is halved. With `grow`, others creep up."""
+    rate = walk.rule.rate
+    most = 100 * rate  # Or else coefficients with no finite optimum would race away.
+    while True:
+        for _ in range(200):
+            walk.rule = walk.rule._replace(rate=rate)
+            trial = _step(slope, point, walk.rule.rate_at(walk.updates + 1))
+            if not _overshoots(point, trial, 0.9):
+                point = trial
+                break
+            rate /= 2
+        yield _arrive(walk, point)
+        rate = min(1.05 * rate, most) if grow else rate
+
+
+def _step(slope: Slope, point: Point, rate: float) -> Point:
+    with np.errstate(all="ignore"):
+        return slope.at(point.coef - rate * point.gradient)
+
+
+def _overshoots(point: Point, trial: Point, share: float) -> bool:
+    """Whether the step ends higher, or climbing more than a share as steeply as it set out."""
+    climb = -np.vdot(trial.gradient, point.gradient)
+    gentle = climb <= share * np.vdot(point.gradient, point.gradient)
+    return not (trial.finite and gentle and trial.value <= point.value * (1 + 1e-9))
+
+
+def _arrive(walk: Walk, point: Point) -> Point:
+    walk.coef, walk.steps, walk.updates = point.coef, walk.steps + 1, walk.updates + 1
+    return point
+
+
+def stochastic_descent(epoch: Callable[[], object]) -> Iterator[None]:
+    """Steps on a few rows each. `epoch` walks through all the rows, and leaves the loss unknown."""
+    while True:
+        epoch()
+        yield None
+
+
+def averaged_descent(
+    slope: Slope, walk: Walk, epoch: Callable[[], object], point: Point
+) -> Iterator[Point]:
+    """The mean of the recent steps, in which their noise cancels. It starts afresh whenever the
+    number of epochs doubles. An epoch that ends far uphill is taken back, and the rate cut."""
+    rate, begun = walk.rule.rate, 0
+    for number in count(1):
+        if walk.total is None or number & (number - 1) == 0:
+            walk.total, begun = np.zeros_like(walk.coef), walk.steps
+        walk.rule = walk.rule._replace(rate=rate / math.sqrt(number))
+        epoch()
+        trial = slope.at(walk.total / (walk.steps - begun))
+        if trial.finite and trial.value <= 1.05 * point.value:
+            point = trial
+        else:
+            walk.coef, walk.total, rate = point.coef, None, rate / 4
+        yield point

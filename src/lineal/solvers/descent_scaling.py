@@ -1,0 +1,56 @@
+"""The coordinates that descent and the perceptron step in: raw columns, or standardised ones."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.design.basis import Basis
+from lineal.design.matrix import Design
+from lineal.runtime.arrays import Floats
+from lineal.solvers.moments import column_moments
+from lineal.sources.source import Source
+
+
+class Scaling(NamedTuple):
+    """`whole` is `dense` followed by `scattered`.
+
+    A pass applies `dense` to the rows as it reads them. Centring would fill in the scattered
+    columns, so `scattered` is applied to coefficients and gradients instead.
+    """
+
+    whole: Basis
+    dense: Basis
+    scattered: Basis
+
+    @staticmethod
+    def of(source: Source, standardize: bool) -> "Scaling":
+        design = source.example.design
+        columns = design.columns
+        raw = Basis(columns, np.arange(columns), np.zeros(columns), np.ones(columns))
+        if not standardize:
+            return Scaling(raw, raw, raw)
+        moments = column_moments(source)
+        shift, scale = moments.mean * design.intercept, moments.units()
+        shift[: design.intercept] = 0.0
+
+        def only(chosen: np.ndarray) -> Basis:
+            return replace(raw, shift=shift * chosen, scale=np.where(chosen, scale, 1.0))
+
+        is_dense = design.slots < design.ones
+        return Scaling(replace(raw, shift=shift, scale=scale), only(is_dense), only(~is_dense))
+
+    def squared_lengths(self, design: Design) -> Floats:
+        """‖z‖² for each row. Meant for few rows."""
+        shift, factor = self.by_slot(design)
+        dense, rest = slice(design.ones), slice(design.ones + 1, None)
+        Z = (design.dense - shift[dense]) * factor[dense]
+        lengths = np.einsum("ij,ij->i", Z, Z) + design.intercept
+        if design.scattered is None:
+            return lengths
+        X, shift, squares = design.scattered.tocsr(), shift[rest], factor[rest] ** 2
+        return lengths + X.power(2) @ squares - X @ (2 * shift * squares) + shift**2 @ squares
+
+    def by_slot(self, design: Design) -> tuple[Floats, Floats]:
+        """z = (x − shift) · factor. A slot that holds no column has the factor 0."""
+        return design.to_slots(self.whole.shift), design.to_slots(1 / self.whole.scale)

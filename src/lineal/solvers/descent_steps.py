@@ -1,0 +1,166 @@
+"""Steps through the rows, a few at a time: coef ← coef − rate · mean(weight · gradient).
+
+Online descent, mini-batch descent and the perceptron all take these steps.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from operator import call
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal.objective.batch import Batch, concatenate
+from lineal.objective.loss import Curvature, Loss
+from lineal.objective.sweep import SMALL_CELLS
+from lineal.runtime.arrays import Floats, Mask
+from lineal.runtime.threads import parallel_map
+from lineal.solvers.descent_scaling import Scaling
+from lineal.sources.source import Source
+
+_INTERPRETED = 30_000  # Small inputs take this many steps before compiling would pay.
+_MOST_WATCHED = 2000  # An epoch of more steps than this is traced as a whole.
+_GATHERED_CELLS = 1 << 20
+_RUN, _MIXED = 8, 8192
+
+# Takes the coefficients after a step, and what was seen at it.
+Watcher = Callable[..., None]
+
+
+class Rule(NamedTuple):
+    """`inverse` is rate / n at the nth update. If `lazy`, only a step that moves is an update."""
+
+    size: int
+    rate: float
+    inverse: bool = False
+    alpha: float = 0.0
+    lazy: bool = False
+
+    def rate_at(self, update: int) -> float:
+        return self.rate / update if self.inverse else self.rate
+
+
+@dataclass
+class Walk:
+    """`coef` is in the scaling's coordinates. `total`, if kept, adds it up after every step.
+
+    For the perceptron, `moved` counts the mistakes of the last epoch, and `loss_seen` adds up the
+    loss of each of its rows as it was met.
+    """
+
+    loss: Loss
+    scaling: Scaling
+    rule: Rule
+    coef: Floats
+    penalised: Mask
+    total: Floats | None = None
+    steps: int = 0
+    updates: int = 0
+    moved: int = 0
+    loss_seen: float = 0.0
+
+    def epoch(
+        self, source: Source, order: np.random.Generator | None, watch: Watcher | None
+    ) -> bool:
+        """One pass, shuffled by `order` if given. Says whether each step was shown to `watch`."""
+        self.moved, self.loss_seen = 0, 0.0
+        steps, held = -(-source.rows // self.rule.size), source.held
+        if held is None:
+            walked, waiting = source.batches.fold(_walk_on, (self, list[Batch]()))
+            vars(self).update(vars(walked))  # It may be a copy that travelled to the rows.
+            if waiting:
+                self.through(concatenate(waiting))
+        elif held.rows * len(self.penalised) <= SMALL_CELLS and self.steps + steps <= _INTERPRETED:
+            rows = np.arange(held.rows) if order is None else shuffled_rows(order, held.rows)
+            watch = watch if steps <= _MOST_WATCHED else None
+            with np.errstate(all="ignore"):
+                self._interpret(held.take(rows), rows, watch)
+            return watch is not None
+        elif order is None:
+            self.through(held)
+        else:
+            self._shuffled(held, shuffled_rows(order, held.rows))
+        return False
+
+    def through(self, batch: Batch) -> None:
+        from lineal.solvers.descent_kernel import take_steps
+
+        with np.errstate(all="ignore"):
+            take_steps(self, batch)
+
+    def count(self, steps: int, moved: int, loss: float) -> None:
+        self.steps += steps
+        self.moved += moved
+        self.loss_seen += loss
+
+    def _interpret(self, batch: Batch, rows: np.ndarray, watch: Watcher | None) -> None:
+        Z, rule = self.scaling.whole.explicit(batch.design), self.rule
+        for first in range(0, batch.rows, rule.size):
+            part = slice(first, first + rule.size)
+            y, weight = batch.y[part], None if batch.weight is None else batch.weight[part]
+            eta = self.coef @ Z[part].T
+            if batch.offset is not None:
+                eta += batch.offset[part]
+            value, slope, _ = self.loss.terms(y, eta, weight, Curvature.NONE)
+            moved, rate = np.count_nonzero(slope.any(axis=0)), rule.rate_at(self.updates + 1)
+            if moved or not rule.lazy:
+                gradient = slope @ Z[part]
+                if rule.alpha:
+                    share = len(y) if weight is None else weight.sum()
+                    gradient += rule.alpha * share * self.penalised * self.coef
+                self.coef = self.coef - rate * (gradient / len(y))
+                self.updates += 1
+            if self.total is not None:
+                self.total += self.coef
+            self.count(1, int(moved), loss := float(value.sum()))
+            if watch is not None:
+                watch(rows[part], y, eta, loss=loss / len(y) + 0.0, rate=rate)
+
+    def _shuffled(self, batch: Batch, order: np.ndarray) -> None:
+        """One thread gathers the next rows while another steps through those before."""
+        width = batch.design.ones + batch.design.entries_per_row + 4
+        rows = max(_GATHERED_CELLS, 16 * self.coef.size) / width
+        length = -int(-rows // self.rule.size) * self.rule.size
+        piece = batch.take(order[:length])
+        for first in range(length, batch.rows, length):
+            jobs: list[Any] = [
+                partial(self.through, piece),
+                partial(batch.take, order[first:][:length]),
+            ]
+            piece = parallel_map(call, jobs)[1]
+        self.through(piece)
+
+
+def shuffled_rows(order: np.random.Generator, rows: int) -> np.ndarray:
+    """Shuffle short runs of rows, and then the rows of each few thousand.
+
+    Rows that share a cache line are thus read at about the same time.
+    """
+    runs = order.permutation(-(-rows // _RUN))[:, None] * _RUN + np.arange(_RUN)
+    mixed = runs[runs < rows]
+    for first in range(0, rows, _MIXED):
+        order.shuffle(mixed[first : first + _MIXED])
+    return mixed
+
+
+def _walk_on(state: tuple[Walk, list[Batch]], batch: Batch) -> tuple[Walk, list[Batch]]:
+    """Take the whole steps that a batch allows. The rows left over wait for the next batch."""
+    walk, waiting = state
+    head = -sum(piece.rows for piece in waiting) % walk.rule.size
+    if head > batch.rows:
+        return walk, [*waiting, batch]
+    if head:
+        walk.through(concatenate([*waiting, batch.take(slice(head))]))
+    tail = batch.rows - (batch.rows - head) % walk.rule.size
+    if tail > head:
+        walk.through(batch if tail - head == batch.rows else batch.take(slice(head, tail)))
+    return walk, [batch.take(np.arange(tail, batch.rows))] * (tail < batch.rows)
+
+
+def default_epochs(source: Source, most: int = 1000) -> int:
+    """As many as take a few seconds, within limits. It depends on the shape alone."""
+    design = source.example.design
+    lines = source.classes if source.classes > 2 else 1
+    cells = source.rows * (design.ones + 4 * design.entries_per_row + 50) * lines
+    return int(np.clip(4e6 * most / cells, most / 10, most))
