@@ -15,7 +15,7 @@ from lineal.design.basis import Basis
 from lineal.design.matrix import Codes, Design
 from lineal.objective.batch import Batch
 from lineal.objective.families import SQUARED
-from lineal.runtime.arrays import Floats, Mask
+from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import LinealError
 from lineal.solvers import linalg, rank
 from lineal.solvers.problem import NotFinite, Problem
@@ -141,7 +141,8 @@ def _with_indicators(classes: int, batch: Batch) -> Batch:
     """The columns become the intercept, one for each class but the first, and then the rest."""
     design, width = batch.design, batch.design.scattered_width
     kind: type = np.uint16 if width + classes < 1 << 16 else np.uint32
-    part, codes = design.scattered, batch.y.astype(kind)[None]
+    codes: Integers = batch.y.astype(kind)[None]
+    part = design.scattered
     if part is None:
         part = Codes(codes, None, classes)
     elif design.has_codes:

@@ -1,7 +1,7 @@
 """The route to the SVM's optimum, chosen from the problem's shape.
 
 - Few rows: an interior-point method. With more columns than rows, it works in the span of the rows.
-- Many rows: Newton's method on a rounded hinge that tightens, then the rows near the margin exactly.
+- Many rows: Newton's method on a rounded hinge that tightens, then the rows near the margin.
 - Many rows and many columns: coordinate ascent on the dual. If that is slow, one of the
   above takes over or, where no Hessian can be factored, the method of multipliers.
 
@@ -110,7 +110,8 @@ def _rounded(
 ) -> tuple[Candidate, float]:
     """The optimum of a rounded hinge whose slope on the margin is each row's last dual."""
     cost, share = hinge.cost, 0.5 if last is None else last.dual / hinge.cost
-    rows = hinge.rows._replace(weight=cost / cost.mean(), offset=-hinge.rows.y * width * share)
+    weight = None if hinge.rows.weight is None else cost / cost.mean()
+    rows = hinge.rows._replace(weight=weight, offset=-hinge.rows.y * width * share)
     problem = Problem(Source.of(rows), RoundedHinge(width), hinge.basis, hinge.ridge / cost.mean())
     optimum = minimise(
         problem, Goal(tolerance, steps=300), None if last is None else last.coef[None]
@@ -118,6 +119,16 @@ def _rounded(
     found = Candidate(hinge, optimum.coef[0], cost)
     found.dual = cost * np.clip(share + (1 - found.margins) / width, 0, 1)
     return found, max(optimum.error, 1e-30)
+
+
+def without_noise(found: Candidate) -> Candidate:
+    """Where the optimum ignores every column, make it exact, or rounding would set a direction."""
+    hinge = found.hinge
+    if not hinge.intercept or np.ptp(scores := hinge.rows.y * found.margins) > 1e-6:
+        return found
+    flat = Candidate(hinge, np.zeros_like(found.coef), found.dual)
+    flat.coef[0] = np.round(scores[0])
+    return flat if flat.coef[0] and flat.objective <= found.objective * (1 + 1e-11) else found
 
 
 def minimise(
@@ -131,10 +142,9 @@ def minimise(
 def _near_margin(rough: Candidate, count: int) -> Iterator[Candidate]:
     """Solve for the nearest rows, with the others held to their side, until none crosses."""
     hinge, inside = rough.hinge, rough.margins < 1
-    distance = np.abs(rough.margins - 1)
     kept = (rough.dual > 0) & (rough.dual < hinge.cost)
     while True:
-        kept |= distance <= np.quantile(distance, min(count / len(kept), 1))
+        kept[np.argpartition(np.abs(rough.margins - 1), min(count, len(kept) - 1))[:count]] = True
         *_, part = interior_point(hinge.only(kept, inside), rough.coef)
         dual = hinge.cost * inside
         dual[kept] = part.dual

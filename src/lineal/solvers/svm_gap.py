@@ -34,7 +34,8 @@ class Hinge:
 
     @property
     def cost(self) -> Floats:
-        return self.rows.weights()
+        weight = self.rows.weight
+        return np.broadcast_to(1.0, self.rows.rows) if weight is None else weight
 
     @property
     def intercept(self) -> bool:
@@ -60,7 +61,8 @@ class Hinge:
         room = np.minimum(dual, self.cost - dual)
         if room.sum() < abs(excess):
             room = np.where(y * excess > 0, dual, self.cost - dual)
-        return dual - y * room * (excess / max(room.sum(), abs(excess)))
+        room *= y * (excess / max(room.sum(), abs(excess)))
+        return dual - room
 
 
 @dataclass
@@ -73,7 +75,10 @@ class Candidate:
 
     @cached_property
     def margins(self) -> Floats:
-        return self.hinge.margins(self.coef)
+        """Rounding short of 1 is forgiven, since it could outweigh a hard margin's objective."""
+        margins = self.hinge.margins(self.coef)
+        margins[(margins < 1) & (margins > 1 - 1e-12)] = 1.0
+        return margins
 
     @cached_property
     def objective(self) -> float:
@@ -86,9 +91,9 @@ class Candidate:
     @cached_property
     def shortfalls(self) -> tuple[float, float]:
         """primal − dual in two parts that cannot cancel: the rows', and the coefficients'."""
-        hinge, short = self.hinge, 1 - self.margins
+        hinge = self.hinge
         dual, first = hinge.balanced(self.dual), int(hinge.intercept)
-        slack = np.where(short > 0, hinge.cost - dual, -dual) @ short
+        slack = (hinge.cost * (self.margins < 1) - dual) @ (1 - self.margins)
         pressed, zero = hinge.rows._replace(weight=dual), np.zeros((1, len(self.coef)))
         _, gradient, moments = sweep(hinge.basis, SQUARED, zero, Curvature.DIAGONAL, pressed)
         # Beside a column of huge numbers the ridge is tiny, and would magnify mere rounding.

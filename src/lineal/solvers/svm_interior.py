@@ -78,7 +78,7 @@ def polished(found: Candidate) -> Candidate:
         gradient = free @ (hinge.ridge * coef - near.pull)
         coef -= np.linalg.lstsq((free * hinge.ridge) @ free.T, gradient, rcond=None)[0] @ free
     exact = Candidate(hinge, coef, found.dual)
-    return _centred(exact if exact.objective <= found.objective * (1 + 1e-14) else found)
+    return _centred(exact if exact.objective <= found.objective * (1 + 1e-11) else found)
 
 
 def _centred(found: Candidate) -> Candidate:

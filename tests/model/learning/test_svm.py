@@ -87,6 +87,12 @@ def test_every_route_stops_on_a_true_gap(route, options, monkeypatch):
     assert (fit.trace.coef[-1] == fit.coef).all()
 
 
+def test_a_hard_margin_whose_objective_is_below_rounding():
+    X, y = overlapping(8, 30)
+    usual, tiny = LinearSVM(alpha=1e-4).fit(X, y), LinearSVM(alpha=1e-8).fit(X * 1e7, y)
+    assert_allclose(tiny.coef_ * 1e7, usual.coef_, atol=1e-10)
+
+
 def test_sparse_with_a_raw_column():
     X, y = words()
     X = sparse.hstack([X, 1e5 * (5 + y + np.random.default_rng(1).normal(size=len(y)))[:, None]])
@@ -158,6 +164,13 @@ def test_support_numbers_the_given_rows_and_is_not_saved(tmp_path):
     loaded = lineal.load(tmp_path / "fit.json")
     assert (loaded.distance(data) == fit.distance(data)).all()
     assert "Support vectors" in loaded.summary()
+
+
+@pytest.mark.parametrize("rows", [300, 30_000])
+def test_an_optimum_with_no_boundary_is_exact_and_said(rows):
+    fit = LinearSVM().fit(overlapping(rows)[0], np.arange(rows) % 10 == 0).fit_
+    assert fit.coef.tolist() == [-1, 0, 0, 0, 0]
+    assert "no boundary" in fit.notes[0]
 
 
 def test_limits_and_refusals():

@@ -10,9 +10,9 @@ import numpy as np
 from lineal.model.task import Estimate, Note, Task
 from lineal.objective.batch import Batch
 from lineal.objective.hinge import SquaredHinge
-from lineal.runtime import progress
+from lineal.runtime import progress, threads
 from lineal.runtime.arrays import Floats, Integers, Mask
-from lineal.runtime.errors import ConvergenceWarning, LinealError, counted
+from lineal.runtime.errors import ConvergenceWarning, LinealError, counted, listing
 from lineal.solvers import svm
 from lineal.solvers.moments import column_moments
 from lineal.solvers.newton import Goal
@@ -41,6 +41,7 @@ class _Machine(NamedTuple):
 
 
 @np.errstate(all="ignore")
+@threads.serial_blas()  # On hundreds of small factorisations, its threads only get in the way.
 def learn(task: Task) -> Estimate:
     options, batch, classes = task.options, task.source.held, task.source.classes
     if batch is None:
@@ -86,9 +87,7 @@ class _LineTrace(Trace):
 def _by_hinge(problem: Problem, batch: Batch, limit: int | None, trace: Trace | None) -> _Machine:
     basis, total = problem.basis, problem.source.totals.weight
     assert problem.ridge is not None
-    hinge = Hinge(
-        batch._replace(weight=batch.weights()), basis, problem.ridge, np.zeros(basis.size)
-    )
+    hinge = Hinge(batch, basis, problem.ridge, np.zeros(basis.size))
     for steps, found in enumerate(islice(svm.candidates(hinge), limit), 1):
         progress.report("Fitting, step", steps)
         if trace is not None:
@@ -96,6 +95,7 @@ def _by_hinge(problem: Problem, batch: Batch, limit: int | None, trace: Trace | 
             trace.record(
                 basis.to_user(found.coef[None]), **seen, mistakes=int((found.margins < 0).sum())
             )
+    found = svm.without_noise(found)
     converged = found.gap <= (svm.ACCEPTED_GAP if steps != limit else 1e-10)
     coef = basis.to_user(found.coef)
     return _Machine(coef, found.objective / total, found.gap, converged, steps, found.support)
@@ -123,6 +123,13 @@ def _estimate(task: Task, coef: Floats, machines: list[_Machine], alpha: float) 
     estimate = SupportedEstimate(
         coef, *ending, stats, details={"margins": margins}, support=support
     )
+    if np.isinf(margins).any():
+        classes = np.array(task.response.classes, object)[-len(coef) :][np.isinf(margins)]
+        text = (
+            f"For {listing(classes)}, no boundary has less loss than giving all rows one score, so "
+            "distances are infinite. class_weight='balanced' helps if the class is rare."
+        )
+        estimate.notes.append(Note(text))
     if not all(converged) and task.options.loss == "hinge":
         remedy = "Raise epochs" if task.options.epochs else "Standardise the columns or raise alpha"
         text = (
