@@ -177,12 +177,9 @@ def _check_outputs(
 
 def _opened_once(data: str, given: dict[str, Any]) -> AbstractContextManager[Any]:
     """The fit and its report share one reading, which is all that a pipe allows."""
-    from lineal.model.table_schema import read_options
-    from lineal.sources.opening import open_data
+    from lineal.model.tables import open_with
 
-    options = Options.checked(given)
-    reading = read_options({name: getattr(options, name) for name in READING})
-    return open_data(data, reading, memory=options.memory, scheduler=options.scheduler)
+    return open_with(data, Options.checked(given))
 
 
 def _print(result: "Fit", as_json: bool) -> None:

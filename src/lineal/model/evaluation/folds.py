@@ -2,7 +2,6 @@
 
 import re
 import warnings
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +14,7 @@ from lineal.formula import Column
 from lineal.model import tables
 from lineal.model.evaluation.outcomes import needed_columns, responses, scores
 from lineal.model.learners import run
+from lineal.model.learning.folds import dealt
 from lineal.model.options import Options
 from lineal.model.result import Fit
 from lineal.model.rows import group_labels
@@ -37,17 +37,6 @@ from lineal.sources.source import Source
 from lineal.sources.tables import DataTable
 
 MOST_FOLDS = 1000
-
-
-def dealt(y: Floats, stratified: bool, count: int, seed: int) -> Integers:
-    """A fold for each row. Shuffled rows are dealt out like cards, one class after another."""
-    random = np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(y).data)])
-    order = random.permutation(len(y))
-    if stratified:
-        order = order[y[order].argsort(kind="stable")]
-    fold = np.empty(len(y), np.intp)
-    fold[order] = (np.arange(len(y)) + random.integers(count)) % count
-    return fold
 
 
 @dataclass(frozen=True)

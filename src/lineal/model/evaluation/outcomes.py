@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,17 +13,14 @@ from lineal.formula import Labels, Numbers, Table
 from lineal.formula.levels import as_labels, level_number
 from lineal.model.array_schema import ArraySchema, Positions
 from lineal.model.rows import numbers_of
-from lineal.model.table_schema import read_options
 from lineal.objective.batch import Batch
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import LinealError, quoted
-from lineal.sources.opening import HeldData, open_data
+from lineal.sources.opening import HeldData
 
 if TYPE_CHECKING:
     from lineal.model.result import Fit
-
-_MACHINE = ("threads", "memory", "scheduler")
 
 
 class Outcomes(NamedTuple):
@@ -41,18 +38,18 @@ class Outcomes(NamedTuple):
 @contextmanager
 def opened(fit: "Fit", data: Any, options: Mapping[str, Any]) -> Iterator[Any]:
     """Data read as the training data was. `options` has those for reading, and for the machine."""
-    machine = fit.options.but(**{k: v for k, v in options.items() if k in _MACHINE})
-    reading = {k: v for k, v in options.items() if k not in _MACHINE}
-    with threads.limited(machine.threads), ExitStack() as stack:
+    reading = dict(options)
+    limit = fit.options.but(threads=reading.pop("threads", fit.options.threads)).threads
+    with threads.limited(limit):
         schema: Any = fit.schema
         if not isinstance(schema, ArraySchema):
             data = _joined(fit, *data) if isinstance(data, tuple) and len(data) > 1 else data
-            marks = read_options({"missing_values": machine.missing_values} | reading)
-            where = machine.memory, machine.scheduler
-            yield stack.enter_context(open_data(data, marks, schema.types, schema.hints, *where))
+            with schema.opened(data, reading) as found:
+                yield found
         elif isinstance(data, HeldData):
             yield data.table
         else:
+            reading.pop("memory", None)  # A matrix is held whole, as it was for the fit.
             yield data if isinstance(data, tuple) else schema.open(data, **reading)
 
 
