@@ -4,7 +4,7 @@ import pytest
 
 import lineal
 from lineal import LinealError, MissingDataWarning
-from lineal.model.evaluation.folds import dealt
+from lineal.model.learning.folds import dealt
 
 
 def test_leaving_out_one_row_at_a_time_gives_the_press_statistic(rows):

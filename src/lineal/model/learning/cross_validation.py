@@ -1,0 +1,181 @@
+"""The choice of alpha by the deviance of held-out rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lineal.model.learning.folds import Fold, folds_of
+from lineal.model.learning.penalties import pose, units
+from lineal.model.task import Note, Task
+from lineal.objective.batch import Batch
+from lineal.objective.families import SQUARED
+from lineal.objective.loss import Curvature, Loss
+from lineal.objective.sweep import SMALL_CELLS, sweep
+from lineal.runtime import progress
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import ConvergenceWarning, LinealError, quoted
+from lineal.runtime.threads import parallel_map
+from lineal.solvers import routes
+from lineal.solvers.problem import Problem
+from lineal.solvers.proximal import Found, Squares, follow
+from lineal.solvers.routes import Penalised
+from lineal.solvers.start import null_model
+from lineal.sources.source import Source
+
+_MOST_KEPT = 1_000_000  # Numbers of the path that are kept for plotting, or held at one time.
+
+
+class Choice(NamedTuple):
+    stats: dict[str, float]
+    details: dict[str, Any]
+    notes: list[Note]
+
+
+class _Score(NamedTuple):
+    """The mean deviance of a fold's held-out rows at each alpha, and their weight."""
+
+    deviance: Floats
+    weight: float
+    converged: bool
+
+
+def cross_validate(task: Task, loss: Loss) -> tuple[Penalised, Choice]:
+    """The problem at the chosen alpha, and how that was chosen."""
+    folds, posed = folds_of(task), pose(task, loss, task.options.alphas)
+    paths, alphas = _Paths(task, posed), posed.alphas
+    scores = paths.scores(folds)
+    mean, error = _summary(scores)
+    best = int(mean.argmin())
+    one_se = int((mean <= mean[best] + error[best]).argmax())
+    chosen = best if task.options.cv_rule == "best" else one_se
+    stats = {"alpha_best": float(alphas[best]), "alpha_one_se": float(alphas[one_se])}
+    details, start = {"cv_alphas": alphas, "cv_loss": mean, "cv_error": error}, None
+    if len(alphas) * loss.scores * len(task.terms) <= _MOST_KEPT:
+        coef = np.array([found.coef for found in paths.whole()])
+        details["path_coef"] = coef[:, 0] if loss.scores == 1 else coef
+        start = None if getattr(loss, "has_edge", False) else coef[chosen]
+    choice = Choice(stats, details, _notes(scores, alphas, best))
+    return posed._replace(alphas=alphas[chosen : chosen + 1], start=start), choice
+
+
+class _Paths:
+    """Paths on folds. Tall least squares takes a fold's Gram matrix from the total."""
+
+    def __init__(self, task: Task, posed: Penalised) -> None:
+        self.task, self.posed, self.squares = task, posed, None
+        if posed.loss == SQUARED and routes.route_for(posed) is routes.whole:
+            self.problem = Problem.of(posed.source, SQUARED)
+            self.squares = Squares.of(self.problem, posed.first())
+
+    def whole(self) -> Iterator[Found]:
+        if self.squares is None:
+            return routes.solve(self.posed)
+        return self._from_squares(self.posed, self.squares)
+
+    def scores(self, folds: list[Fold]) -> list[_Score]:
+        source, numbered = self.posed.source, list(enumerate(folds))
+
+        def score(item: tuple[int, Fold]) -> _Score | None:
+            progress.report("Cross-validating, fold", item[0], len(folds))
+            return self._score(*item)
+
+        # Threads pay only where the time goes to passes, and not to the interpreter.
+        if (
+            source.held
+            and self.squares is None
+            and source.rows * len(self.task.terms) > SMALL_CELLS
+        ):
+            return list(filter(None, parallel_map(score, numbered)))
+        return list(filter(None, map(score, numbered)))
+
+    def _score(self, number: int, fold: Fold) -> _Score | None:
+        posed = self.posed
+        train, test = (posed.source.derive(partial(_reweighted, uses)) for uses in fold[:2])
+        if not test.totals.weight:
+            return None
+        _require_trainable(self.task, train, number)
+        unit = units(train, self.task.options.standardize)
+        posed = posed._replace(source=train, penalty=replace(posed.penalty, unit=unit))
+        if self.squares is not None and fold.complementary:
+            basis, anchor = self.problem.basis, self.squares.anchor
+            held_out = _sum_used(test, partial(sweep, basis, SQUARED, anchor, Curvature.OBSERVED))
+            path = self._from_squares(posed, self.squares.without(held_out))
+        else:
+            path = routes.solve(posed._replace(null=null_model(train, posed.loss)))
+        losses, converged = [], True
+        while some := list(islice(path, 1 + _MOST_KEPT // (posed.loss.scores * len(unit)))):
+            coefs = np.array([found.coef for found in some])
+            losses.append(_sum_used(test, partial(_losses, posed.loss, coefs)))
+            converged &= all(found.converged for found in some)
+        return _Score(
+            2 * np.concatenate(losses) / test.totals.weight, test.totals.weight, converged
+        )
+
+    def _from_squares(self, posed: Penalised, squares: Squares) -> Iterator[Found]:
+        problem = self.problem.but(source=posed.source)
+        return follow(problem, squares, posed.penalty, posed.alphas, [posed.first()], 0.0)
+
+
+def _reweighted(uses: Callable[[Batch], Floats], batch: Batch) -> Batch:
+    return batch._replace(weight=uses(batch) * batch.weights())
+
+
+def _sum_used(source: Source, function: Callable[[Batch], Any]) -> Any:
+    """A sum over the rows of any weight, which are copied a few at a time."""
+    design = source.example.design
+    return source.sum_pieces(partial(_on_used, function), (design.ones + 4) / 16)
+
+
+def _on_used(function: Callable[[Batch], Any], batch: Batch) -> Any:
+    return function(batch.take(np.flatnonzero(batch.weights())))
+
+
+def _losses(loss: Loss, coefs: Floats, batch: Batch) -> Floats:
+    """The summed loss at each of coefs[alpha, score, column], infinite outside its domain."""
+    totals, group = [], max(_MOST_KEPT // (loss.scores * batch.rows + 1), 1)
+    with np.errstate(all="ignore"):
+        for some in np.split(coefs, range(group, len(coefs), group)):
+            for eta in np.split(batch.scores(some.reshape(-1, coefs.shape[2])), len(some)):
+                totals.append(loss.terms(batch.y, eta, batch.weight, Curvature.NONE).value.sum())
+    return np.where(np.isnan(totals), np.inf, totals)
+
+
+def _require_trainable(task: Task, train: Source, number: int) -> None:
+    if not train.totals.weight:
+        raise LinealError(f"Fold {number + 1} has no rows of any weight to train on.")
+    present, overall = train.totals.class_weights > 0, task.source.totals.class_weights > 0
+    for missing in np.flatnonzero(overall & ~present):
+        raise LinealError(
+            f"Fold {number + 1} has no row of the class {quoted(task.response.classes[missing])} "
+            "to train on. Merge rare classes, choose other folds, or give alpha a number."
+        )
+
+
+def _summary(scores: list[_Score]) -> tuple[Floats, Floats]:
+    """The weighted mean over folds and its standard error, as glmnet defines them."""
+    if not scores:
+        raise LinealError("No fold has rows of any weight to test on.")
+    deviance, weight = np.array([s.deviance for s in scores]), np.array([s.weight for s in scores])
+    with np.errstate(invalid="ignore"):
+        mean = weight @ deviance / weight.sum()
+        variance = weight @ (deviance - mean) ** 2 / weight.sum() / max(len(scores) - 1, 1)
+    if not np.isfinite(mean).any():
+        raise LinealError(
+            "At every alpha, some held-out row's mean is outside the range of the family. Use "
+            "larger alphas, or the family's default link."
+        )
+    return mean, np.sqrt(variance)
+
+
+def _notes(scores: list[_Score], alphas: Floats, best: int) -> list[Note]:
+    notes = []
+    if len(alphas) > 1 and best in (0, len(alphas) - 1):
+        edge = "smallest that was tried, so less" if best else "largest that was tried, so more"
+        notes.append(Note(f"The best alpha is the {edge} of a penalty may do as well: see alphas."))
+    if not all(score.converged for score in scores):
+        notes.append(Note("Some fits on folds stopped short of their optimum.", ConvergenceWarning))
+    return notes

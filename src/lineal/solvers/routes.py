@@ -1,0 +1,167 @@
+"""The route to the optima of a penalised problem, chosen from its shape."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lineal.objective.families import SQUARED, Family
+from lineal.objective.loss import Loss
+from lineal.objective.penalty import Penalty
+from lineal.objective.softmax import Softmax
+from lineal.objective.sweep import SMALL_CELLS
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError
+from lineal.solvers import smooth
+from lineal.solvers.boundary import drawn_in
+from lineal.solvers.problem import Problem
+from lineal.solvers.proximal import MOST_FACTORED, Found, follow, model_for
+from lineal.solvers.screening import screened
+from lineal.solvers.start import Null, first_guess, null_model
+from lineal.solvers.steps import Hessian
+from lineal.solvers.trace import Trace
+from lineal.sources.source import Source
+
+
+class Penalised(NamedTuple):
+    """Mean loss + alpha · penalty for each of some falling alphas. Softmax is symmetric.
+
+    `start` is in the user's units. Without it, the search starts from the null model.
+    """
+
+    source: Source
+    loss: Loss
+    penalty: Penalty
+    alphas: Floats
+    null: Null
+    start: Floats | None = None
+
+    @property
+    def tolerance(self) -> float:
+        """The largest decrement, as a share of the objective, before one last step."""
+        if self.source.rows * len(self.penalty.factor) <= SMALL_CELLS:
+            return 1e-16 if len(self.alphas) == 1 else 1e-14
+        return 1e-12 if len(self.alphas) == 1 else 2e-8
+
+    def first(self) -> Floats:
+        if self.start is not None:
+            return self.start
+        if not self.source.example.design.intercept:
+            problem = Problem.of(self.source, self.loss)
+            return problem.basis.to_user(first_guess(problem, self.null))
+        coef = np.zeros((self.loss.scores, len(self.penalty.factor)))
+        coef[:, :1] = self.null.intercept
+        return coef
+
+
+Route = Callable[[Penalised], Iterator[Found]]
+
+
+def require_room(source: Source, loss: Loss, l1_ratio: float, columns: int) -> None:
+    """Refuse what needs the rows in memory. This reads none of them."""
+    size = columns * loss.scores
+    if source.held is None and size > MOST_FACTORED and (l1_ratio or _has_edge(loss)):
+        raise LinealError(
+            f"On rows that are not in memory, this penalised fit can have {MOST_FACTORED:,} "
+            f"coefficients, and it has {size:,}. Raise memory, or use ridge and the default link."
+        )
+
+
+def route_for(task: Penalised) -> Route:
+    """The one place that picks a solver."""
+    source, loss, l1_ratio = task.source, task.loss, task.penalty.l1_ratio
+    alphas, columns = len(task.alphas), len(task.penalty.factor)
+    rows, size, held = source.rows, columns * loss.scores, source.held
+    small, squared = rows * columns <= SMALL_CELLS, loss == SQUARED
+    if _has_edge(loss):
+        return inside_domain
+    if l1_ratio:
+        cheap = 100 if not squared else min(rows, 400 if alphas == 1 else 1200)
+        return whole if held is None or size <= max(cheap, 250 * small) else by_working_sets
+    if held and held.design.ones > 2 * rows and rows < MOST_FACTORED:
+        return in_row_space
+    cheap = min(2 * rows, 2000) if squared else 300
+    return whole if alphas > 1 and size <= cheap else by_smooth
+
+
+def solve(task: Penalised) -> Iterator[Found]:
+    return route_for(task)(task)
+
+
+def stepwise(task: Penalised, trace: Trace | None) -> Iterator[Found]:
+    """The textbook route, for those who ask for it or want to watch."""
+    return inside_domain(task, trace) if _has_edge(task.loss) else whole(task, True, trace)
+
+
+def whole(task: Penalised, plain: bool = False, trace: Trace | None = None) -> Iterator[Found]:
+    """Proximal Newton on all the columns. If `plain`, every Hessian is exact."""
+    problem, start = Problem.of(task.source, task.loss), task.first()
+    model = (
+        Hessian(problem, True)
+        if plain
+        else model_for(problem, task.penalty, start, len(task.alphas) > 1)
+    )
+    return follow(problem, model, task.penalty, task.alphas, [start], task.tolerance, trace)
+
+
+def by_working_sets(task: Penalised) -> Iterator[Found]:
+    return screened(*task[:4], task.first(), task.tolerance)
+
+
+def by_smooth(task: Penalised) -> Iterator[Found]:
+    """Ridge has no corners, so the solver of unpenalised fits serves."""
+    source, loss, null, start = task.source, task.loss, task.null, task.start
+    if isinstance(loss, Softmax):
+        loss, start = Softmax(loss.classes), None if start is None else start[1:] - start[0]
+        null = null_model(source, loss)
+    problem = Problem.of(source, loss, task.penalty.l2)
+    ridge, coef = problem.ridge, None if start is None else problem.basis.from_user(start)
+    for alpha in task.alphas:
+        prepared = smooth.prepare(problem.but(ridge=alpha * ridge), null)
+        optimum = smooth.minimise(prepared, smooth.goal_for(prepared, hessian=False), coef)
+        coef, lines = optimum.coef, problem.basis.to_user(optimum.coef)
+        if isinstance(loss, Softmax):
+            lines = np.vstack([np.zeros(lines.shape[1]), lines])
+            lines -= lines.mean(axis=0)
+        error = max(optimum.error, 0.0) / source.rows
+        yield Found(lines, optimum.loss, error, optimum.steps, optimum.ending == "converged")
+
+
+def in_row_space(task: Penalised) -> Iterator[Found]:
+    from lineal.solvers.row_space import RowSpace
+
+    space = RowSpace(task.source, task.penalty)
+    reduced = task._replace(source=space.source, penalty=space.penalty, start=None)
+    size = task.loss.scores * len(space.penalty.factor)
+    most = MOST_FACTORED if task.loss.scores == 1 else 300
+    found = list((whole if size <= most else by_smooth)(reduced))
+    for first in range(0, len(found), group := math.ceil(16 / task.loss.scores)):
+        some = found[first : first + group]
+        coefs = np.split(space.expand(np.vstack([each.coef for each in some])), len(some))
+        yield from (each._replace(coef=coef) for each, coef in zip(some, coefs, strict=True))
+
+
+def inside_domain(task: Penalised, trace: Trace | None = None) -> Iterator[Found]:
+    """Responses drawn less and less towards their mean put up a barrier: see `boundary`."""
+    source, start, totals = task.source, task.first(), task.source.totals
+    for alpha in task.alphas:
+        steps, coef = 0, start
+        for pull in 10.0 ** -np.arange(2, 11, 2):
+            drawn = source.derive(partial(drawn_in, totals.response / totals.weight, pull))
+            problem = Problem.of(drawn, task.loss)
+            model = (
+                Hessian(problem, True)
+                if problem.small
+                else model_for(problem, task.penalty, start, False)
+            )
+            arguments = task.penalty, np.array([alpha]), [coef], pull / 1000, trace
+            found = next(follow(problem, model, *arguments))
+            steps, coef = steps + found.steps, found.coef
+            start = coef if pull > 1e-3 else start  # The next alpha starts well inside.
+        yield found._replace(steps=steps)
+
+
+def _has_edge(loss: Loss) -> bool:
+    return isinstance(loss, Family) and loss.has_edge

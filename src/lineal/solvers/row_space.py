@@ -1,0 +1,72 @@
+"""Ridge on more columns than rows, as a problem with no more columns than rows.
+
+With columns Z scaled so that the penalty is ‖w‖² / 2, the optimum lies in the span of the rows.
+If Z Zᵀ = L Lᵀ, then L gives the same scores as Z for the same penalty, whatever the loss.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from lineal.design.columns import Columns
+from lineal.design.matrix import PIECE_CELLS, Design
+from lineal.objective.penalty import Penalty
+from lineal.runtime.arrays import Floats
+from lineal.runtime.threads import parallel_map, ranges
+from lineal.solvers import linalg
+from lineal.solvers.moments import column_moments
+from lineal.sources.source import Source
+
+
+class RowSpace:
+    """`source` and `penalty` are the reduced problem: the columns that are `kept`, and then L."""
+
+    def __init__(self, source: Source, penalty: Penalty) -> None:
+        batch, (mean, deviation) = source.example, column_moments(source)
+        self.columns, design = Columns(batch.design), batch.design
+        self.shift = mean * design.intercept
+        with np.errstate(all="ignore"):
+            strength = (deviation**2 + (mean - self.shift) ** 2) / penalty.l2
+            strength[penalty.l2 == 0] = np.inf
+            # Columns in far larger units than the rest would round those away in Z Zᵀ.
+            usual = np.partition(strength, -design.rows)[-design.rows]
+            apart = (strength > 1e4 * usual) | (penalty.l2 == 0)
+            self.kept, self.inverse = np.flatnonzero(apart), np.where(apart, 0.0, 1 / penalty.l2)
+        root, order, rank, _ = lapack.dpstrf(self._kernel())
+        root, self.rows = np.triu(root[:rank]), order[:rank] - 1
+        self.root = root[:, :rank]
+        reduced = np.empty((design.rows, len(self.kept) + rank))
+        reduced[:, : len(self.kept)] = self.columns.extract(self.kept).toarray()
+        reduced[order - 1, len(self.kept) :] = root.T
+        design = Design.from_array(reduced[:, int(design.intercept) :], design.intercept)
+        self.source = Source.of(batch._replace(design=design), source.classes)
+        factor = np.concatenate([penalty.l2[self.kept], np.ones(rank)])
+        self.penalty = Penalty(1.0, 0.0, factor, np.ones(len(factor)))
+
+    def expand(self, reduced: Floats) -> Floats:
+        """Lines of coefficients of X from those of the reduced problem."""
+        shares = np.zeros((len(reduced), self.source.rows))
+        shares[:, self.rows] = linalg.solve_upper(self.root, reduced[:, len(self.kept) :].T).T
+        coef = self.columns.products(shares)
+        coef -= shares.sum(axis=1, keepdims=True) * self.shift
+        coef *= self.inverse
+        level = coef @ self.shift
+        coef[:, self.kept] = reduced[:, : len(self.kept)]
+        coef[:, 0] -= level
+        return coef
+
+    def _kernel(self) -> Floats:
+        design, merged = self.columns.design, np.flatnonzero(self.inverse)
+
+        def of_columns(share: slice) -> Floats:
+            kernel, columns = np.zeros((design.rows, design.rows)), merged[share]
+            for piece in ranges(len(columns), len(columns) * design.rows // (2 * PIECE_CELLS)):
+                some = columns[piece]
+                part = self.columns.extract(some)
+                Z = np.asarray(part.dense if part.ones == len(some) else part.toarray(), float)
+                Z -= self.shift[some]
+                Z *= np.sqrt(self.inverse[some])
+                kernel += Z @ Z.T
+            return kernel
+
+        shares = ranges(len(merged), min(max(len(merged) // (16 * design.rows), 2), 16))
+        return np.sum(parallel_map(of_columns, shares), axis=0)
