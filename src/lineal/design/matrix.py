@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from lineal.design.blocks import Block, Categorical, Numeric
 from lineal.runtime.arrays import Floats, Integers
@@ -288,16 +289,32 @@ def _compact(block: Categorical) -> Categorical:
     return Categorical(renumbered[block.codes], columns, block.factor)
 
 
+def _side_by_side(columns: list[Floats]) -> Floats | None:
+    """Columns as one array without a copy, if they lie evenly in one, as a pandas frame's do."""
+    if not columns or any(c.dtype != float or not c.flags.c_contiguous for c in columns):
+        return None
+    first = columns[0]
+    if len(columns) == 1:
+        return first[None]
+    gaps = set(np.diff([column.__array_interface__["data"][0] for column in columns]).tolist())
+    if first.base is None or any(c.base is not first.base for c in columns) or len(gaps) > 1:
+        return None
+    gap = gaps.pop()
+    shape = len(columns), len(first)
+    return as_strided(first, shape, (gap, 8), writeable=False) if gap >= first.nbytes else None
+
+
 def _gather(
     numeric: list[Numeric], categorical: list[Categorical], starts: Integers, rows: int, width: int
 ) -> tuple[Floats, Codes]:
-    dense = np.empty((len(numeric), rows))
+    view = _side_by_side([block.values for block in numeric]) if rows > 10_000 else None
+    dense, copied = (np.empty((len(numeric), rows)), numeric) if view is None else (view, [])
     slots = np.empty((len(categorical), rows), np.uint16 if width < 1 << 16 else np.uint32)
     scaled = any(block.factor is not None for block in categorical)
     values = np.empty(slots.shape) if scaled else None
 
     def fill(part: slice) -> None:
-        for j, column in enumerate(numeric):
+        for j, column in enumerate(copied):
             dense[j, part] = column.values[part]
         for k, block in enumerate(categorical):
             slots[k, part] = block.codes[part]

@@ -81,10 +81,10 @@ def resolve_drift(
             frozen, vectors = _subspace(whole, partial(_is_positive, whole.loss, user, extent))
             separation = Separation(_signs(whole, vectors, user), extent.rows, bool(frozen.all()))
             problem = whole.but(frozen=frozen)
-        elif goal.patient:  # The optimum is finite, and the likelihood flat around it.
+        elif goal.false_alarms == 2:  # The optimum is finite, and the likelihood flat around it.
             ending: Ending = "converged" if optimum.error < 1e-9 else "limit"
             return problem, optimum._replace(ending=ending), separation
-        goal = replace(goal, patient=found is None)
+        goal = replace(goal, false_alarms=0 if found else goal.false_alarms + 1)
         later = newton(problem, coef, replace(goal, steps=300), exact_schedule(problem))
         optimum = later._replace(steps=later.steps + optimum.steps)
     return problem, optimum, separation

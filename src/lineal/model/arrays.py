@@ -71,7 +71,7 @@ def array_task(
         batch = batch.take(positions)
     source = Source.of(batch, len(response.classes))
     if classes is None and response.classes and np.count_nonzero(source.totals.class_weights) < 2:
-        raise LinealError("The rows of y that have any weight hold only one class.")
+        raise LinealError("The rows of y whose sample_weight is above zero hold only one class.")
     try:
         with threads.limited(options.threads), np.errstate(all="ignore"):
             rows = len(labels), X.shape[0] - batch.rows, positions

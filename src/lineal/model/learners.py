@@ -36,9 +36,10 @@ def run(task: Task, schema: Schema, notes: Sequence[Note] = ()) -> Fit:
     design = task.source.example.design
     small = task.source.rows * design.columns <= SMALL_CELLS
     learn = learner_for(task.options)
-    if not small:
+    if not small or design.columns > 100:
         import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be held.
-    with nullcontext() if small else threads.serial_blas():
+    # On matrices this narrow, BLAS starts no threads of its own.
+    with nullcontext() if small and design.columns <= 24 else threads.serial_blas():
         task.source = weighted_by_class(task.source, task.response, task.options)
         estimate = learn(task)
     estimate.details["response_sum"] = task.source.totals.response
@@ -70,8 +71,11 @@ def _times_class_factor(factors: Floats, batch: Batch) -> Batch:
 def _separation_note(estimate: Estimate, schema: Schema) -> Note:
     assert estimate.infinite is not None
     order, rows = estimate.details.pop("infinite_order"), int(estimate.stats["separated_rows"])
-    columns = listing(schema.columns_behind(order), most=20) or "The intercept"
-    terms = listing((schema.terms[j] for j in order), most=20)
+    behind, names = schema.columns_behind(order), [schema.terms[j] for j in order]
+    columns = listing(behind, most=20) or "The intercept"
+    terms = (
+        "them" if len(names) > 3 and set(names) <= {*behind, "Intercept"} else listing(names, 20)
+    )
     binomial = len(schema.response.classes) == 2 or schema.options.family == "binomial"
     remedy = "firth=True or a penalty (alpha)" if binomial else "a penalty (alpha)"
     outcome = (
@@ -79,7 +83,7 @@ def _separation_note(estimate: Estimate, schema: Schema) -> Note:
     )
     return Note(
         f"Separation: {columns} can {outcome} {rows:,} of the rows without error, so no finite "
-        f"estimate exists for {terms}. Other estimates and the predictions remain usable. For "
+        f"estimate exists for {terms}. Any other estimates, and the predictions, remain usable. For "
         f"finite estimates, use {remedy}, or merge the levels concerned.",
         SeparationWarning,
     )

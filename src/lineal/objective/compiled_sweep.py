@@ -148,11 +148,13 @@ def sweep_compiled(
 
     (value, totals), *others = parallel_map(run, ranges(design.rows, layout.parts()))
     with np.errstate(all="ignore"):
-        for more_value, more in others:
+        while others:
+            more_value, more = others.pop(0)
             value += more_value
             for total, part in zip(totals, more, strict=True):
                 if total.size:
                     total += part
+            del more, part  # Before the Hessian is assembled, since each is as large as it.
         gradient = layout.by_column(totals.dense_gradient, totals.scattered_gradient)
         return Sums(value, gradient, layout.curvature_by_column(totals))
 

@@ -146,6 +146,12 @@ def _instruction(body: Any) -> Any:
 
 
 @_instruction
+def fetch(emit: _Emitter, array: Any, *index: Any) -> None:
+    """Start to bring an element into cache."""
+    emit.fetch(array, *index)
+
+
+@_instruction
 def add_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) -> None:
     """C[i] += factor · B[k]"""
     with emit.loop(emit.width(B), LANES) as j:

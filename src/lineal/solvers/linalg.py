@@ -16,7 +16,7 @@ class _NumPyLapack:
     """The routines used here, through NumPy. Importing SciPy takes longer than a small fit."""
 
     @staticmethod
-    def dpotrf(matrix: Floats) -> tuple[Any, int]:
+    def dpotrf(matrix: Floats, overwrite_a: bool) -> tuple[Any, int]:
         try:
             return np.linalg.cholesky(matrix, upper=True), 0
         except np.linalg.LinAlgError:
@@ -45,9 +45,9 @@ def _lapack(matrix: Floats) -> Any:
     return _NumPyLapack() if len(matrix) <= 100 else import_module("scipy.linalg.lapack")
 
 
-def cholesky(matrix: Floats) -> Floats | None:
+def cholesky(matrix: Floats, overwrite: bool = False) -> Floats | None:
     """Upper triangular R with RᵀR = matrix, or None if that is not positive definite."""
-    root, failed = _lapack(matrix).dpotrf(matrix.T)
+    root, failed = _lapack(matrix).dpotrf(matrix.T, overwrite_a=overwrite)
     return None if failed or root[-1, -1] != root[-1, -1] else root
 
 
@@ -55,7 +55,9 @@ def damped_cholesky(matrix: Floats) -> Floats:
     """The factor of a semidefinite matrix, after the least raising of its diagonal that works."""
     diagonal = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0)
     for damping in (1e-14, 1e-11, 1e-8, 1e-4):
-        if (root := cholesky(matrix + np.diag(damping * diagonal))) is not None:
+        raised = matrix.copy()
+        raised[np.diag_indices(len(matrix))] += damping * diagonal
+        if (root := cholesky(raised, overwrite=True)) is not None:
             return root
     return np.diag(np.sqrt(diagonal))
 

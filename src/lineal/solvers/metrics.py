@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from lineal.objective.loss import Curvature
+from lineal.objective.sweep import weighted_grams
 from lineal.runtime.arrays import Floats
 from lineal.solvers import linalg
 from lineal.solvers.problem import Point, Problem
@@ -36,7 +37,7 @@ class Factored(Metric):
     @staticmethod
     def at(problem: Problem, point: Point, slack: float = 1.0) -> "Factored":
         """From the curvature of a point or, if that is indefinite, from the information there."""
-        root = linalg.cholesky(problem.hessian(point.sums.curvature))
+        root = linalg.cholesky(problem.hessian(point.sums.curvature), problem.shape[0] > 1)
         if root is not None:
             return Factored(root, slack=slack)
         information = problem.hessian(
@@ -80,16 +81,36 @@ class _PerClass(Metric):
 
 
 class Blocks(_PerClass):
-    """A Gram matrix for each class."""
+    """A Gram matrix for each class, from some rows. The exact diagonal covers what they miss."""
 
-    def __init__(self, problem: Problem, coef: Floats) -> None:
-        grams = problem.sweep(problem.loss, coef, Curvature.BLOCKS).curvature
-        if problem.ridge is not None:
-            grams += np.diag(problem.ridge)
-        self.roots, self.lines = [linalg.damped_cholesky(gram) for gram in grams], len(grams)
+    def __init__(self, problem: Problem, rows: int, coef: Floats) -> None:
+        batch, basis = problem.source.example, problem.basis
+        stride = max(batch.rows // rows, 1) if problem.source.held else 1
+        batch = batch.take(slice(0, None, stride)) if stride > 1 else problem.source.sample(rows)
+        weight = batch.weights() * (problem.source.rows / batch.rows)
+        eta = batch.scores(basis.to_user(coef))
+        lines = problem.loss.terms(batch.y, eta, weight, Curvature.BLOCKS).curvature
+        diagonals = problem.sweep(problem.loss, coef, Curvature.DIAGONAL).curvature[:, 1]
+        # Single precision is enough for a metric, and halves its memory and the time to apply it.
+        self.lines, self.factors = len(lines), np.empty((len(lines), *[basis.size] * 2), np.float32)
+        self.units = 1 / np.sqrt(
+            np.maximum(diagonals + (0 if problem.ridge is None else problem.ridge), 1e-300)
+        )
+        for line, diagonal, factor, unit in zip(
+            lines, diagonals, self.factors, self.units, strict=True
+        ):
+            gram = weighted_grams(basis, batch, line[None])[0]
+            missed = np.maximum(diagonal / 2 - gram.diagonal(), 1e-7 * diagonal)
+            gram[np.diag_indices(basis.size)] += missed + (
+                0 if problem.ridge is None else problem.ridge
+            )
+            factor[:] = linalg.invert_upper(linalg.damped_cholesky(gram)) / unit[:, None]
 
     def solve_each(self, gradient: Floats) -> Floats:
-        return np.array([linalg.solve(*pair) for pair in zip(self.roots, gradient, strict=True)])
+        scaled = gradient * self.units
+        size = np.abs(scaled).max() or 1.0
+        whitened = (scaled / size).astype(np.float32)[:, None] @ self.factors
+        return (self.factors @ whitened.transpose(0, 2, 1))[..., 0] * self.units * size
 
 
 class Diagonal(_PerClass):

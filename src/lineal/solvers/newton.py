@@ -35,7 +35,7 @@ class Goal:
     tolerance: float
     hessian: bool = False  # Whether to end with the exact Hessian.
     reach: Callable[[Floats], float] | None = None
-    patient: bool = False  # Whether to call it drift only when rounding stops all progress.
+    false_alarms: int = 0  # After each, drift is declared later. After two, only at rounding.
     inside: bool = False  # Whether to end as "blocked" if a step leaves the loss's domain.
     steps: int = 5000
 
@@ -66,9 +66,11 @@ def newton(
     point = start if isinstance(start, Point) else problem.evaluate(start, _curvature(fresh))
     if not point.finite:
         raise NotFinite
+    if trace is not None and trace.start is None:
+        trace.start = problem.basis.to_user(point.coef)
     memory = Memory(metric or Factored.at(problem, point))
     judge = _Judge(problem, goal)
-    count, ending = 0, None
+    count, ending, shortened = 0, None, False
     while count < goal.steps:
         count += 1
         progress.report("Fitting, step", count)
@@ -78,7 +80,9 @@ def newton(
         if ending:
             break
         rung = (
-            EXACT if judge.wants_exact and schedule.can_be_exact else schedule.next(judge.distance)
+            EXACT
+            if judge.wants_exact and schedule.can_be_exact
+            else schedule.next(judge.distance, judge.slow_steps > 0, shortened)
         )
         moved = _line_search(problem, point, step, decrement, _curvature(rung is EXACT), goal)
         if moved is None and (fresh or not schedule.can_be_exact):
@@ -86,6 +90,7 @@ def newton(
             break
         if moved is None:
             rung, moved = EXACT, problem.evaluate(point.coef, Curvature.OBSERVED)
+        shortened = np.abs(moved.coef - point.coef).max() < 0.02 * np.abs(step).max()
         fresh = rung is EXACT
         if not fresh:
             memory.learn(moved.coef - point.coef, moved.gradient - point.gradient)
@@ -115,7 +120,9 @@ def _line_search(
     problem: Problem, point: Point, step: Floats, decrement: float, curvature: Curvature, goal: Goal
 ) -> Point | None:
     """The first point along the step that is clearly lower, or None."""
-    length = 1.0
+    # Where curvature has all but vanished, Newton's step is absurdly long.
+    longest = 1e3 * max(np.abs(point.coef).max(), 1.0) if goal.reach else math.inf
+    length = min(1.0, longest / np.abs(step).max(initial=1e-300))
     for _ in range(60):
         trial = problem.evaluate(point.coef + length * step, curvature)
         rise, slope = trial.value - point.value, float(np.vdot(trial.gradient, step))
@@ -147,7 +154,7 @@ class _Judge:
         self._goal, self._problem = goal, problem
         self.error = self.distance = math.inf
         self.wants_exact = False
-        self._slow_steps = 0
+        self.slow_steps = 0
         self._decrements: list[float] = []
 
     def verdict(
@@ -165,15 +172,16 @@ class _Judge:
             self.error * (max(self.error / before, 1 / 16) if trusted else 1) / goal.tolerance
         )
         slow = self.error > 0.2 * before
-        self._slow_steps = self._slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
+        self.slow_steps = self.slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
         at_rounding = fresh and slow and (self.error < 1e-9 or _is_within(1e-12, step, point))
         close = self.distance <= 1 or at_rounding
-        creeping = self._slow_steps >= 3 and self.error < 1e-3 and not goal.patient
+        early = max(1e-3, 1e-4 * point.value / self._dispersion(point))
+        creeping = self.slow_steps >= 3 and self.error < (early, 1e-3, 0)[goal.false_alarms]
         # The next point is expected to pass, so have its Hessian ready.
         self.wants_exact = goal.hessian and self.distance * min(self.error / before, 1) <= 1
         if (close or creeping) and self._is_long(step):
             self.wants_exact = True
-            settled = creeping or self.error < (1e-26 if goal.patient else 1e-12)
+            settled = creeping or self.error < (1e-12, 1e-12, 1e-26)[goal.false_alarms]
             return "drifting" if settled and (fresh or metric.crude) else None
         if close and (fresh or not goal.hessian):
             singular = isinstance(metric, Factored) and metric.singular

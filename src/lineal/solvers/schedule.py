@@ -72,8 +72,12 @@ class Schedule:
         self._distances: list[float] = []
         self.can_be_exact = exact_price is not None
 
-    def next(self, distance: float) -> Rung | None:
-        """The rung to buy after this step, if any. The search ends when `distance` is down to 1."""
+    def next(self, distance: float, creeping: bool, shortened: bool) -> Rung | None:
+        """The rung to buy after this step, if any. The search ends when `distance` is down to 1.
+
+        Exact steps that are `creeping` show that the Hessian changes too fast to be reused, and a
+        step that had to be much `shortened` shows that the metric is wrong.
+        """
         if not self._rungs and self._exact_price is None:
             return None
         price, _, wait = (
@@ -81,7 +85,8 @@ class Schedule:
         )
         self._distances.append(max(distance, 1.0))
         waited = len(self._distances) >= max(2, wait, min(price / 3, 4 + price / 10))
-        if (price > 1 or wait) and not (waited and self._steps_left() > price + 4):
+        cheap = price <= (4 if creeping or shortened else 1) and not wait
+        if not (cheap or (waited and (shortened or self._steps_left() > price + 4))):
             return None
         self._distances.clear()
         return self._rungs.pop(0) if self._rungs else EXACT

@@ -28,7 +28,7 @@ from lineal.solvers.start import Null, first_guess
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
 
-_ROWS_PER_COLUMN = 150
+_ROWS_PER_COLUMN = 150  # Half as many serve for softmax, whose rows each tell of several scores.
 
 
 class Prepared(NamedTuple):
@@ -59,7 +59,7 @@ def prepare(problem: Problem, null: Null, sampled: bool = True) -> Prepared:
         and problem.source.rows > problem.shape[1]
         and null.curvature is not None
     ):
-        # The null model's information is a weighted Gram matrix, and Newton's method needs it anyway.
+        # The null model's information is a weighted Gram matrix, and the first step needs it.
         first = problem.evaluate(first_guess(problem, null), Curvature.EXPECTED)
         if rank := ranks.clean_rank(problem, first.sums.curvature[0] / null.curvature[0, 0]):
             return Prepared(problem, null, rank, first=first)
@@ -75,6 +75,8 @@ def goal_for(prepared: Prepared, hessian: bool) -> Goal:
     """Within 0.001 standard errors always, and to full precision where that is nearly free."""
     if prepared.problem.small:
         tolerance = 1e-18 if hessian else 1e-12
+    elif prepared.problem.source.held is None:
+        tolerance = 1e-5 if hessian else 1e-6  # A pass is dear, and the last step is exact.
     else:
         tolerance = 1e-10 if hessian else 1e-6
     if prepared.rank is None or not prepared.problem.loss.can_escape:
@@ -112,7 +114,7 @@ def minimise(
 def _from_sample(
     prepared: Prepared, sample: Problem, rungs: list[Rung], exact_price: float | None
 ) -> tuple[Point, Metric | None] | None:
-    """The sample's optimum on all the rows, with a metric there, unless far rows make it useless."""
+    """The sample's optimum on all the rows, and a metric, unless far rows make it useless."""
     rough = minimise(
         prepared._replace(problem=sample, sample=None), _rough_goal(prepared.problem, sample)
     )
@@ -150,7 +152,8 @@ def _rough_goal(problem: Problem, sample: Problem) -> Goal:
 
 def _worthwhile_sample(problem: Problem) -> Problem | None:
     source, prices = problem.source, Prices.of(problem)
-    rows = min(max(_ROWS_PER_COLUMN * problem.basis.size, source.rows // 20), source.example.rows)
+    per_column = _ROWS_PER_COLUMN if problem.shape[0] < 4 else _ROWS_PER_COLUMN // 2
+    rows = min(max(per_column * problem.basis.size, source.rows // 20), source.example.rows)
     if source.held is not None and (5 * rows > source.rows or source.rows < 20_000):
         return None
     if source.held is not None and source.held.design.has_codes and problem.basis.size > 100:
@@ -185,7 +188,7 @@ def _ladder(prepared: Prepared, prices: Prices) -> tuple[list[Rung], float | Non
     if sample and exact_price is not None:
         best_price = prices.of_hessian(sample.source.rows) / one_pass
         rungs = [Rung(best_price, partial(_sample_hessian, sample, rows))]
-    if best_price is None or best_price > 25:
+    if best_price is None or best_price > (25 if prepared.rank is None else 200):
         rungs = _crude_rungs(prepared, prices, one_pass) + rungs
     return rungs, exact_price
 
@@ -195,7 +198,7 @@ def _crude_rungs(prepared: Prepared, prices: Prices, one_pass: float) -> list[Ru
     rows = min(problem.source.rows, max(12 * size, 4000))
     price = (scores + 1) * (rows * prices.gram_per_row + prices.factor_per_gram) / one_pass
     if scores > 1 and price < 60 and scores * size * size < 50_000_000:
-        build: Callable[[Floats], Metric] = partial(Blocks, _sample(problem, rows) or problem)
+        build: Callable[[Floats], Metric] = partial(Blocks, problem, rows)
         return [Rung(price, build, wait) for wait in (4, 6, 25)]
     if prepared.rank is not None:
         return []

@@ -79,22 +79,17 @@ def _first_state(hinge: Hinge) -> _State:
     return _State(*by_row, shift, factor, gain, np.zeros(len(gain)))
 
 
-@simd._instruction
-def _fetch(emit: Any, vector: Any, index: Any) -> None:
-    emit.fetch(vector, index)
-
-
 @portable
 def _fetch_ahead(compressed: Any, state: _State, soon: int, later: int) -> None:
     """Rows come in random order, so the processor cannot tell which memory is wanted next."""
-    _fetch(compressed.starts, later)
+    simd.fetch(compressed.starts, later)
     for vector in (state.y, state.cost):
-        _fetch(vector, later)
+        simd.fetch(vector, later)
     for vector in (state.dual, state.squares):
-        _fetch(vector, later)
+        simd.fetch(vector, later)
     for k in range(compressed.starts[soon], compressed.starts[soon + 1] + 7, 8):
-        _fetch(compressed.values, k)
-        _fetch(compressed.slots, k)
+        simd.fetch(compressed.values, k)
+        simd.fetch(compressed.slots, k)
 
 
 @portable
