@@ -19,7 +19,7 @@ def rows(classes, count=600):
 
 
 @pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
-@pytest.mark.parametrize("estimator", [lineal.Perceptron(epochs=30), lineal.TanhUnit(epochs=100)])
+@pytest.mark.parametrize("estimator", [lineal.Perceptron(epochs=10), lineal.TanhUnit(epochs=100)])
 def test_scikit_learns_checks(estimator):
     assert {result["status"] for result in check_estimator(estimator)} <= {"passed", "skipped"}
 

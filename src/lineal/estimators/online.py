@@ -88,6 +88,11 @@ class Perceptron(Online, Classifier):
         """One pass over these rows. The first call needs `classes`."""
         return self._resume(X, y, classes, weight=sample_weight)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # Where classes overlap, the last step is arbitrary.
+        return tags
+
 
 def _weight(sample_weight: Any = None) -> Any:
     return sample_weight

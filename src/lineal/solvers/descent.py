@@ -54,7 +54,7 @@ def safe_rate(curvatures: Floats, size: int | None) -> float:
 
 def quiet_rate(curvatures: Floats, size: int, rows: float) -> float:
     """A rate whose noise fades as rows grow many, while one epoch still goes a long way."""
-    return min(1.0, 2 * size / math.sqrt(rows)) * safe_rate(curvatures, None)
+    return size * min(1.0, 2 / math.sqrt(rows)) * safe_rate(curvatures, None)
 
 
 def batch_descent(slope: Slope, walk: Walk, point: Point) -> Iterator[Point]:
@@ -122,7 +122,7 @@ def averaged_descent(
     for number in count(1):
         if walk.total is None or number & (number - 1) == 0:
             walk.total, begun = np.zeros_like(walk.coef), walk.steps
-        walk.rule = walk.rule._replace(rate=rate / math.sqrt(number))
+        walk.rule = walk.rule._replace(rate=rate / math.sqrt(max(number / 4, 1)))
         epoch()
         trial = slope.at(walk.total / (walk.steps - begun))
         if trial.finite and trial.value <= 1.05 * point.value:

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature
 from lineal.objective.softmax import Softmax
 from lineal.runtime.arrays import Floats
@@ -68,8 +69,11 @@ class Judge:
 
     def _fits_exactly(self, point: Point, tolerance: float) -> bool:
         """Then there are no standard errors to measure by."""
-        weight = self._problem.source.totals.weight
-        small = point.value * weight <= 1e-10 * tolerance * self._null.loss
+        totals = self._problem.source.totals
+        floor = 1e-10 * tolerance * self._null.loss / totals.weight
+        if self._problem.loss == SQUARED:
+            floor += (3e-14 * totals.response / totals.weight) ** 2
+        small = point.value <= floor
         return small and self._problem.loss.estimates_dispersion
 
     def _unit(self, point: Point) -> float:

@@ -67,7 +67,8 @@ class Run:
 
     def epochs(self, limit: int) -> Iterator[Point]:
         """The points that are worth judging. One that costs an extra pass is not always."""
-        for self.epoch, reached in enumerate(islice(self._method(), limit), 1):
+        for reached in islice(self._method(), limit):
+            self.epoch += 1
             progress.report("Descending, epoch", self.epoch, limit)
             due = reached is not None or self.epoch == limit or self.epoch % 8 == 0
             if not (due or self._recorder):
@@ -189,9 +190,13 @@ class Run:
         safe, totals = descent.safe_rate(self._curvatures, self.size), self.task.source.totals
         quiet = descent.quiet_rate(self._curvatures, self.size or totals.rows, rows)
         if self.size is None:
-            return quiet
-        decays = self.task.options.schedule == "inverse"
-        rate = quiet if guarded else 2 * safe if decays else min(quiet, safe)
+            return min(quiet, safe)
+        if not guarded:
+            rate = 2 * safe if self.task.options.schedule == "inverse" else min(quiet, safe)
+        elif quiet > (whole := descent.safe_rate(self._curvatures, None)):
+            rate = min(quiet, descent.longest_rate(self.slope, self.first, whole))
+        else:
+            rate = quiet
         return rate * totals.rows / totals.weight
 
     def divergence(self) -> LinealError:
