@@ -5,6 +5,8 @@ import subprocess
 import sys
 from functools import partial
 from importlib import import_module
+from itertools import cycle
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +74,13 @@ def dask_logistic(inputs: Inputs) -> Case:
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
-    inputs.cleanup.enter_context(Client(inputs.cleanup.enter_context(cluster)))
-    frame = dd.from_pandas(table.frame, npartitions=8).persist()
+    client = inputs.cleanup.enter_context(Client(inputs.cleanup.enter_context(cluster)))
+    # Each worker gets half of the rows, in memory of its own making, as if it had read them.
+    workers, parts = cycle(client.nthreads()), []
+    for rows, worker in zip(np.array_split(table.frame.index, 8), workers, strict=False):
+        sent = client.scatter(table.frame.loc[rows], workers=[worker])
+        parts.append(client.submit(methodcaller("copy"), sent, workers=[worker]))
+    frame = dd.from_delayed(parts, meta=table.frame[:0], verify_meta=False).persist()
     # dask-glm takes arrays and a column of ones, which it gets ready-made.
     X = frame[table.columns].assign(one=1.0).to_dask_array(lengths=True).persist()
     y = frame["y"].to_dask_array(lengths=True).persist()

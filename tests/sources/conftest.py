@@ -1,4 +1,3 @@
-import re
 import warnings
 
 import numpy as np
@@ -41,8 +40,7 @@ def fit_and_warnings(formula, data, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fit = lineal.fit(formula, data, **options)
-    said = [str(w.message) for w in caught if issubclass(w.category, lineal.LinealWarning)]
-    return fit, [re.sub(r"about [\d.]+", "about", text) for text in said]
+    return fit, [str(w.message) for w in caught if issubclass(w.category, lineal.LinealWarning)]
 
 
 @pytest.fixture(scope="session")
@@ -82,7 +80,7 @@ MODELS = {
     "perceptron": ("y ~ x + z", {"model": "perceptron", "epochs": 2}),
     "descent": (
         "real ~ x + z",
-        {"solver": "gd", "batch_size": 7, "epochs": 2, "learning_rate": 0.01},
+        {"solver": "gd", "batch_size": 7, "epochs": 2, "learning_rate": 0.01, "shuffle": False},
     ),
 }
 

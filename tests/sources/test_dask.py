@@ -63,7 +63,7 @@ def test_rows_stay_on_workers_that_use_one_thread_a_task(client, frame):
 
 
 def test_many_partitions_are_added_in_a_fixed_tree(client, rows, assert_same_fit):
-    many = dd.from_pandas(rows.to_pandas(), npartitions=20)
+    many = dd.from_pandas(rows.to_pandas(), npartitions=35)
     _, first = assert_same_fit("y ~ x + z", rows, many)
     assert (lineal.fit("y ~ x + z", many).coef == first.coef).all()
 
@@ -88,6 +88,21 @@ def test_matrices(client, rows, frame, model, response):
     X = np.where(np.arange(3000)[:, None] == 1402, np.nan, X)
     with pytest.raises(lineal.LinealError, match=r"block 2 .*'x1' of X contains NaN in row 2 "):
         fit_dask_arrays(da.from_array(X, 700), y, options)
+
+
+def test_estimators_fit_and_predict_on_dask(client, rows):
+    X, y = rows["x", "z"].to_numpy(), rows["y"].to_numpy()
+    lazy = da.from_array(X, 700)
+    found = lineal.LogisticRegression().fit(lazy, da.from_array(y, 700))
+    expected = lineal.LogisticRegression().fit(X, y)
+    np.testing.assert_allclose(found.predict_proba(lazy), expected.predict_proba(X), 1e-5)
+
+
+def test_a_persisted_frame_is_used_in_place_and_left_alone(client, rows, frame, assert_same_fit):
+    kept = frame.assign(own=1).persist(scheduler=client)
+    for formula in ("y ~ x + z", "y ~ x + kind"):
+        assert_same_fit(formula, rows, kept)
+    assert len(kept) == len(rows)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -118,6 +133,8 @@ def test_errors_from_workers_locate_the_row(client, frame):
         lineal.fit("y ~ holes", frame, missing="error")
     with pytest.raises(lineal.LinealError, match=r"'real' is -.* of partitions\[0\]"):
         lineal.fit("real ~ x", frame, "glm", family="gamma")
+    with pytest.raises(lineal.LinealError, match=r"Dask could not compute the rows. KeyError"):
+        lineal.fit("y ~ x", frame.map_partitions(lambda part: part["absent"], meta=frame._meta))
 
 
 def test_a_frame_is_scored_in_place_and_never_collected(client, rows, frame):
@@ -131,11 +148,12 @@ def test_a_frame_is_scored_in_place_and_never_collected(client, rows, frame):
 
 
 def test_nothing_is_left_on_the_workers(client, frame):
-    lineal.fit("y ~ x", frame)
+    before = set(client.who_has())
+    lineal.fit("y ~ x + g", frame[frame["g"] != "late"])
     deadline = time.monotonic() + 30
-    while any(client.has_what().values()) and time.monotonic() < deadline:
+    while set(client.who_has()) - before and time.monotonic() < deadline:
         time.sleep(0.02)
-    assert not any(client.has_what().values())
+    assert not set(client.who_has()) - before
 
 
 def test_a_lost_worker_changes_nothing(client, frame, monkeypatch):

@@ -1,14 +1,15 @@
-"""From a Dask matrix and a response to a Fit."""
+"""From a Dask matrix and a response to a Fit, and from a Fit to its scores."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lineal.design.matrix import Design
 from lineal.model.array_schema import ArraySchema
-from lineal.model.arrays import _response
+from lineal.model.arrays import array_response
 from lineal.model.discovery import require_streamable
 from lineal.model.learners import run
 from lineal.model.options import CLASSIFIERS, Options
@@ -17,9 +18,12 @@ from lineal.model.result import Fit
 from lineal.model.task import Task
 from lineal.objective.batch import Batch
 from lineal.runtime import threads
-from lineal.runtime.errors import LinealError, quoted
+from lineal.runtime.arrays import Floats
+from lineal.runtime.errors import LinealError, listing, quoted
 from lineal.sources import cluster, partitions
+from lineal.sources.chunks import unchanged
 from lineal.sources.source import Source
+from lineal.sources.tables import is_dask
 
 
 class _Block(NamedTuple):
@@ -40,9 +44,11 @@ def fit_dask_arrays(
     """X is a Dask array or frame. The vectors may be on Dask or in memory."""
     options.require_usable()
     require_streamable(options)
+    given = {"X": X, "y": y, "sample_weight": weight, "offset": offset, "groups": groups}
+    if not is_dask(X):
+        raise LinealError("y is on Dask and X is not. Give both on Dask, or both in memory.")
     if X.ndim != 2 or not X.shape[1] >= 1:
         raise LinealError("X must have two dimensions, and a known number of columns.")
-    given = {"X": X, "y": y, "sample_weight": weight, "offset": offset, "groups": groups}
     parts = partitions.aligned({k: v for k, v in given.items() if v is not None}, like=X)
     with ExitStack() as cleanup, threads.limited(options.threads):
         blocks = cluster.on_dask(
@@ -51,13 +57,40 @@ def fit_dask_arrays(
         rows, values, labels = blocks.sum(partial(_look, options))
         if not rows:
             raise LinealError("X has no rows, or none with any weight.")
-        response, _ = _response(values, options, None)
+        response, _ = array_response(values, options, None)
         schema = ArraySchema(X.shape[1], names, intercept, response, options)
         batches = blocks.derive(partial(_batch, schema, values, labels), keep=True)
         source = Source(batches, rows, len(response.classes))
         if response.classes and np.count_nonzero(source.totals.class_weights) < 2:
             raise LinealError("The rows of y that have any weight hold only one class.")
         return run(Task(source, schema.terms, response, options, len(labels)), schema)
+
+
+def dask_scores(fit: Fit, X: Any) -> Floats:
+    """[line, row] in memory. The rows of X stay where they are."""
+    schema = fit.schema
+    assert isinstance(schema, ArraySchema)
+    if hasattr(X, "columns") and schema.names and list(map(str, X.columns)) != schema.inputs:
+        raise LinealError(f"X must have the columns {listing(schema.inputs)}, in that order.")
+    score, parts = partial(_scores, schema, fit.estimate.coef), partitions.aligned({"X": X}, X)
+    with ExitStack() as cleanup:
+        client = cluster.connect(fit.options.scheduler, cleanup)
+        return np.hstack(cluster.on_dask(score, parts, client, cleanup).scan(unchanged))
+
+
+def _scores(schema: ArraySchema, coef: Floats, number: int, arrays: dict[str, Any]) -> Floats:
+    X = _block(number, arrays).arrays["X"]
+    with _within(number):
+        schema.require_finite(X)
+    return Design.from_array(X, schema.intercept).matvec(coef)
+
+
+@contextmanager
+def _within(number: int) -> Iterator[None]:
+    try:
+        yield
+    except LinealError as error:
+        raise LinealError(f"In block {number} of the Dask arrays: {error}") from error
 
 
 def _block(number: int, arrays: dict[str, Any]) -> _Block:
@@ -108,14 +141,12 @@ def _batch(schema: ArraySchema, values: np.ndarray, labels: np.ndarray, block: _
     X, y = block.arrays["X"], block.arrays["y"]
     weight, offset, groups = map(block.arrays.get, ("sample_weight", "offset", "groups"))
     if schema.response.classes:
-        y = _response(y, schema.options, values)[1]
+        y = array_response(y, schema.options, values)[1]
     cluster = None if groups is None else np.searchsorted(labels, groups)
     weightless = weight is not None and not weight.any()
-    try:
+    with _within(block.number):
         schema.require_finite(X)
         batch = schema.batch(X, y, None if weightless else weight, offset, cluster)
-    except LinealError as error:
-        raise LinealError(f"In block {block.number} of the Dask arrays: {error}") from error
     if weight is None:
         return batch
     batch = batch._replace(weight=np.asarray(weight, float))

@@ -111,7 +111,7 @@ class TableSchema(Schema):
         if not isinstance(data, Table) and is_large(data, self.options.memory):
             from lineal.model.chunked_rows import ChunkedRows
 
-            opening = self._opened(data, reading)
+            opening = self.opened(data, reading)
             return ChunkedRows(opening, self.inputs, partial(self.new_rows, unseen=unseen))
         table = self.open(data, **reading)
         if isinstance(table, DataTable):
@@ -133,7 +133,7 @@ class TableSchema(Schema):
     def labelled(self, data: Any, **reading: Any) -> Iterator[Labelled]:
         options = self.options
         grouping = [name for name in (options.cluster, options.groups) if name]
-        with self._opened(data, reading) as opened:
+        with self.opened(data, reading) as opened:
             required = required_columns(self.outcome, self.offset, self.inputs, options)
             required += [name for name in grouping if name in opened.names]
             tables = opened.tables(list(dict.fromkeys(required + self.inputs)))
@@ -154,7 +154,7 @@ class TableSchema(Schema):
             "encoding": self.encoding.to_json(),
         }
 
-    def _opened(self, data: Any, reading: dict[str, Any]) -> AbstractContextManager[Data]:
+    def opened(self, data: Any, reading: dict[str, Any]) -> AbstractContextManager[Data]:
         """Beside the options for files, `reading` may hold `memory` and `scheduler`."""
         given = {"missing_values": self.options.missing_values} | reading
         machine = Options.checked({name: given.pop(name, None) for name in ("memory", "scheduler")})

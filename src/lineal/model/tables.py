@@ -25,6 +25,7 @@ from lineal.objective.families.base import weighted_sum
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
+from lineal.sources.chunks import Held
 from lineal.sources.opening import Data, HeldData, open_data
 from lineal.sources.source import Source
 
@@ -43,7 +44,7 @@ def fit(formula: str, data: Any, model: str = "auto", **options: Any) -> Fit:
         raise LinealError(f"The formula comes first, as text, and not a {type(formula).__name__}.")
     if checked.model != "auto":
         checked.require_usable()
-    with _opened(data, checked) as opened:
+    with open_with(data, checked) as opened:
         if checked.model == "nonlinear":
             from lineal.model.nonlinear import fit_nonlinear
 
@@ -60,13 +61,13 @@ def table_task(
     formula: str, data: Any, options: Options
 ) -> Iterator[tuple[Task, TableSchema, list[Note]]]:
     """The rows of a formula ready to learn from, with the notes about them."""
-    with _opened(data, options) as opened:
+    with open_with(data, options) as opened:
         parsed = parse_formula(formula, opened.names, _reserved(options))
         yield _prepare(parsed, Discovery(parsed, opened, options), options)
 
 
 @contextmanager
-def _opened(data: Any, options: Options) -> Iterator[Data]:
+def open_with(data: Any, options: Options) -> Iterator[Data]:
     reading = read_options({name: getattr(options, name) for name in READING})
     if options.scheduler is not None:
         require_streamable(options)
@@ -101,6 +102,8 @@ def _prepare(
     batches = discovery.chunks.derive(partial(_batch, schema, groups), keep=True)
     source = Source(batches, discovery.rows, len(response.classes))
     task = Task(source, encoding.terms, response, options, len(groups))
+    task.dropped = discovery.census.rows - discovery.rows
+    task.positions = discovery.chunks.item.kept if isinstance(discovery.chunks, Held) else None
     return task, schema, discovery.notes + list(map(Note, encoding.notes))
 
 

@@ -52,8 +52,8 @@ def unchanged(item: Item) -> Item:
     return item
 
 
-def then(first: Callable[[Any], Any], second: Callable[[Any], Result], item: Any) -> Result:
-    return second(first(item))
+def then(first: Callable[..., Any], second: Callable[[Any], Result], *inputs: Any) -> Result:
+    return second(first(*inputs))
 
 
 class Held(Chunks[Item]):

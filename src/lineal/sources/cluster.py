@@ -1,10 +1,11 @@
 """Chunks that stay on Dask's workers. Functions travel to them, and only results come back."""
 
+import asyncio
 import operator
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from functools import partial, reduce
 from typing import Any
@@ -15,8 +16,7 @@ from lineal.runtime.errors import LinealError, import_extra, quoted
 from lineal.sources.chunks import Chunks, Item, Result, then, unchanged
 from lineal.sources.stream import Spool, Stream, read_ahead
 
-_FAN_IN = 16  # The most results that one task, or the driver, adds up.
-_WINDOW = 64  # The most results that the driver fetches at once.
+_FAN_IN = 32  # The most results that one task adds up, or that the driver takes at once.
 _CONNECT_SECONDS = 10
 
 
@@ -50,9 +50,10 @@ def on_dask(
     """
     dask = import_extra("dask", "dask")
     if client is not None:
-        numbered = client.compute([dask.delayed(pair) for pair in enumerate(parts)])
-        inputs = Remote[Any](client, cleanup, _owned(numbered, cleanup))
-        return inputs.derive(partial(_spread, load), keep=True)
+        futures = _owned(client.compute(list(map(dask.delayed, parts))), cleanup)
+        loaded = Remote(client, cleanup, list(enumerate(futures)), load).derive(unchanged, True)
+        _release(futures)
+        return loaded
     spool = Spool(cleanup)
 
     def store(number: int, part: Any) -> Any:
@@ -60,36 +61,56 @@ def on_dask(
             return spool.put(load(number, part))
 
     tasks = [dask.delayed(store, pure=False)(number, part) for number, part in enumerate(parts)]
-    tickets = dask.compute(*tasks, scheduler="threads", num_workers=threads.available())
+    with _computing():
+        tickets = dask.compute(*tasks, scheduler="threads", num_workers=threads.available())
     return Stream(lambda: read_ahead(map(spool.get, tickets)), cleanup)
 
 
-def _spread(function: Callable[..., Result], arguments: Sequence[Any]) -> Result:
-    return function(*arguments)
+@contextmanager
+def _computing() -> Iterator[None]:
+    """The user's own graph can fail in any way, and so can a cluster."""
+    try:
+        yield
+    except LinealError:
+        raise
+    except Exception as error:
+        raise LinealError(
+            f"Dask could not compute the rows. {type(error).__name__}: {error}"
+        ) from error
 
 
 class Remote(Chunks[Item]):
-    """function(item) for the item of each future. Dask remakes those that a lost worker held."""
+    """function(*arguments) for each of `inputs`, in which a future stands for its value.
+
+    Dask remakes whatever a lost worker held.
+    """
 
     def __init__(
         self,
         client: Any,
         cleanup: ExitStack,
-        futures: list[Any],
-        function: Callable[[Any], Item] = unchanged,
+        inputs: Sequence[Sequence[Any]],
+        function: Callable[..., Item] = unchanged,
     ) -> None:
         self._client, self._cleanup = client, cleanup
-        self._futures, self._function = futures, function
+        self._inputs, self._function = inputs, function
 
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        work = partial(then, self._function, function)
+        if results := self._directly(work):
+            yield from (boxed.open() for boxed in results)
+            return
         with ExitStack() as scope:
-            futures = _owned(self._each(function), scope)
-            for start in range(0, len(futures), _WINDOW):
-                yield from self._fetch(futures[start : start + _WINDOW])
+            futures = _owned(self._submit(work, self._inputs), scope)
+            for start in range(0, len(futures), _FAN_IN):
+                yield from self._fetch(futures[start : start + _FAN_IN])
 
     def sum(self, function: Callable[[Item], Result]) -> Result:
+        if len(self._inputs) <= _FAN_IN:
+            return super().sum(function)
         with ExitStack() as scope:
-            futures = _owned(self._each(function), scope)
+            work = partial(then, self._function, function)
+            futures = _owned(self._submit(work, self._inputs), scope)
             while len(futures) > _FAN_IN:
                 groups = [futures[at : at + _FAN_IN] for at in range(0, len(futures), _FAN_IN)]
                 futures = _owned(self._submit(_total, groups), scope)
@@ -99,32 +120,69 @@ class Remote(Chunks[Item]):
         """The state goes from worker to worker, and the chunks stay where they are."""
         with ExitStack() as scope:
             advance, last = partial(_advance, step, self._function), _Boxed(state)
-            for future in self._futures:
-                (last,) = _owned(self._submit(advance, [[last, future]]), scope)
+            for arguments in self._inputs:
+                (last,) = _owned(self._submit(advance, [[last, *arguments]]), scope)
             return next(self._fetch([last]))
 
     def derive(self, function: Callable[[Item], Result], keep: bool = False) -> "Remote[Result]":
-        if keep:
-            return Remote(self._client, self._cleanup, _owned(self._each(function), self._cleanup))
-        both = partial(then, self._function, function)
-        return Remote(self._client, self._cleanup, self._futures, both)
+        work = partial(then, self._function, function)
+        if not keep:
+            return Remote(self._client, self._cleanup, self._inputs, work)
+        futures = _owned(self._submit(work, self._inputs), self._cleanup)
+        return Remote(self._client, self._cleanup, [[future] for future in futures])
 
-    def _each(self, function: Callable[[Item], Any]) -> list[Any]:
-        return self._submit(partial(then, self._function, function), [[f] for f in self._futures])
-
-    def _submit(self, function: Callable[..., Any], inputs: list[list[Any]]) -> list[Any]:
-        import cloudpickle
-
-        # Pickled once here, the function is plain bytes to the scheduler.
-        task, name = partial(_run, cloudpickle.dumps(function)), f"lineal-{uuid4().hex}"
-        return self._client.map(task, inputs, key=[(name, at) for at in range(len(inputs))])
+    def _submit(self, function: Callable[..., Any], inputs: Sequence[Sequence[Any]]) -> list[Any]:
+        task, name = partial(_run, _pickled(function)), f"lineal-{uuid4().hex}"
+        keys = [(name, at) for at in range(len(inputs))]
+        return self._client.map(task, list(map(list, inputs)), key=keys)
 
     def _fetch(self, futures: list[Any]) -> Iterator[Any]:
-        return (boxed.open() for boxed in self._client.gather(futures))
+        with _computing():
+            return (boxed.open() for boxed in self._client.gather(futures))
+
+    def _directly(self, function: Callable[..., Any]) -> "list[_Boxed] | None":
+        """Ask the workers for a few chunks' results, which is ten times quicker than scheduling.
+
+        None if that does not get them all, as when a chunk is not made yet or a worker is lost.
+        """
+        if len(self._inputs) > _FAN_IN:
+            return None
+        if any(getattr(last, "status", None) != "finished" for *_, last in self._inputs):
+            return None
+        work = [(plain, last.key) for *plain, last in self._inputs]
+        with _computing():
+            replies = self._client.run(_run_held, _pickled(function), work, on_error="ignore")
+        found = dict(pair for reply in replies.values() for pair in reply)
+        return [found[at] for at in range(len(work))] if len(found) == len(work) else None
+
+
+def _pickled(function: Callable[..., Any]) -> bytes:
+    """Pickled once here, a function is plain bytes to the scheduler."""
+    return import_extra("cloudpickle", "dask").dumps(function)
+
+
+async def _run_held(
+    function: bytes, work: list[tuple[list[Any], Any]], dask_worker: Any
+) -> list[tuple[int, "_Boxed"]]:
+    """The results for the chunks that this worker holds, on the threads that run its tasks."""
+    loop, free = asyncio.get_running_loop(), asyncio.Semaphore(dask_worker.state.nthreads)
+
+    async def run(at: int, plain: list[Any], key: Any) -> tuple[int, _Boxed]:
+        async with free:  # Getting a chunk may bring it back from disk.
+            inputs = [*plain, dask_worker.data[key]]
+            return at, await loop.run_in_executor(dask_worker.executor, _run, function, inputs)
+
+    held = [run(at, *chunk) for at, chunk in enumerate(work) if chunk[1] in dask_worker.data]
+    return await asyncio.gather(*held)
+
+
+def _release(futures: list[Any]) -> None:
+    for future in futures:
+        future.release()
 
 
 def _owned(futures: list[Any], scope: ExitStack) -> list[Any]:
-    scope.callback(lambda: [future.release() for future in futures])
+    scope.callback(_release, futures)
     return futures
 
 
@@ -161,6 +219,6 @@ def _total(*results: Result) -> Result:
 
 
 def _advance(
-    step: Callable[[Result, Any], Result], function: Callable[[Any], Any], state: Result, item: Any
+    step: Callable[[Result, Any], Result], function: Callable[..., Any], state: Result, *inputs: Any
 ) -> Result:
-    return step(deepcopy(state), function(item))  # A task that is run again needs the old state.
+    return step(deepcopy(state), function(*inputs))  # A task that is rerun needs the old state.

@@ -70,8 +70,9 @@ class FileData(_LargeData):
     def _load(self, columns: Sequence[str], settled: Mapping[str, Settled]) -> Chunks[Loaded]:
         files = self._files
         if self._client is not None:
-            parts = cluster.Remote[Any](self._client, self._cleanup, files.parts(columns, settled))
-            return parts.derive(operator.call, keep=True)
+            parts = [[part] for part in files.parts(columns, settled)]
+            remote = cluster.Remote(self._client, self._cleanup, parts, operator.call)
+            return remote.derive(unchanged, keep=True)
         stream = Stream[Loaded](lambda: read_ahead(files.loaded(columns, settled)), self._cleanup)
         return stream.derive(unchanged, keep="text" in files.formats.values())
 
@@ -88,11 +89,16 @@ class DaskData(_LargeData):
         self._client = cluster.connect(scheduler, cleanup)
 
     def _load(self, columns: Sequence[str], settled: Mapping[str, Settled]) -> Chunks[Loaded]:
-        parts = partitions.of_columns(self._data, [self._labels[name] for name in columns])
+        labels = [self._labels[name] for name in columns]
         options = replace(self._reading.options, text_columns=None)
         text = {name: {"kind": "text"} for name in self._reading.options.text_columns or ()}
         reading = replace(self._reading, options=options, settled=settled.get(_FRAME, {}) | text)
         load = partial(_load_partition, columns, reading)
+        if self._client is not None and (futures := partitions.persisted(self._data)):
+            remote = cluster.Remote(self._client, self._cleanup, list(enumerate(futures)), load)
+            # Numbers are used where they lie, and anything else is converted once.
+            return remote.derive(unchanged, keep=not partitions.are_numbers(self._data, labels))
+        parts = partitions.of_columns(self._data, labels)
         return cluster.on_dask(load, parts, self._client, self._cleanup)
 
 

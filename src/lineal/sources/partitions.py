@@ -32,6 +32,19 @@ def of_columns(data: Any, labels: Sequence[Any]) -> list[Any]:
     return list((data if needs_all else data[list(labels)]).to_delayed())
 
 
+def persisted(data: Any) -> list[Any] | None:
+    """The futures of a frame's partitions, if it is nothing but those."""
+    expr: Any = getattr(data, "expr", None)
+    if type(expr).__name__ != "FromGraph":
+        return None
+    by_key = {f.key: f for f in import_extra("distributed", "dask").futures_of(data)}
+    return [by_key[key] for key in expr.keys] if by_key.keys() == set(expr.keys) else None
+
+
+def are_numbers(frame: Any, labels: Sequence[Any]) -> bool:
+    return all(dtype.kind in "biuf" for dtype in frame.dtypes[list(labels)])
+
+
 def aligned(arrays: Mapping[Any, Any], like: Any) -> list[dict[Any, Any]]:
     """Arrays or series, on Dask or not, cut where the rows of `like` are."""
     da = import_extra("dask.array", "dask")

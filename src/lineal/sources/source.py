@@ -14,7 +14,7 @@ from lineal.sources.chunks import Chunks, Held
 Result = TypeVar("Result")
 
 # A sample of rows from elsewhere has so many rows for each column, within these bounds.
-_ROWS_PER_COLUMN, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS = 300, 10_000, 4_000_000
+_ROWS_PER_COLUMN, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS = 600, 20_000, 4_000_000
 
 
 class Totals(NamedTuple):

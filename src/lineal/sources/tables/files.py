@@ -121,6 +121,6 @@ def _load_part(
     if span is None:
         (table,) = read_file(path, None, None, reading, source)
     else:
-        table = ParquetTable(scan_parquet(path, source)[0], span, source, reading)
+        table = ParquetTable(*scan_parquet(path, source), span, source, reading)
     require_same_columns(table.names, source, *first)
     return Loaded(table, columns, source)

@@ -19,6 +19,7 @@ from lineal.sources.tables.table import DataTable
 LAYOUT_OPTIONS = ("separator", "encoding", "header", "skip_rows", "sheet")
 _HEAD_BYTES = 2**16
 _GZIP_RATIO = 5
+_MOST_CHUNK_ROWS = 2**18  # Splines and products can make a few columns into many.
 _PARQUET = b"PAR1"
 
 
@@ -169,6 +170,8 @@ def _read_parquet(
 
     reading.options.forbid("a Parquet file", *LAYOUT_OPTIONS)
     scan, rows = scan_parquet(file, source)
-    step = max(chunk_bytes // parquet_row_bytes(scan, columns, source) if chunk_bytes else rows, 1)
+    step = max(rows, 1)
+    if chunk_bytes:
+        step = min(chunk_bytes // parquet_row_bytes(scan, columns, source) or 1, _MOST_CHUNK_ROWS)
     for start in range(0, max(rows, 1), step):
-        yield ParquetTable(scan, range(start, min(start + step, rows)), source, reading)
+        yield ParquetTable(scan, rows, range(start, min(start + step, rows)), source, reading)

@@ -14,6 +14,8 @@ from lineal.sources.tables.arrays import from_array, is_gap, unusable
 from lineal.sources.tables.options import Reading
 from lineal.sources.tables.table import DataTable
 
+# Even for a few rows, polars may hold their whole row group in each column that it is reading.
+_COLUMNS_AT_ONCE = 8
 _UNITS_A_DAY = {"ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
@@ -81,19 +83,29 @@ def _reading_parquet(source: str) -> Iterator[None]:
         raise LinealError(f"{source} is damaged, or is not a Parquet file.") from error
 
 
+def _collect(scan: pl.LazyFrame, positions: list[int], at_once: int) -> pl.DataFrame:
+    groups = (positions[start : start + at_once] for start in range(0, len(positions), at_once))
+    return pl.DataFrame(
+        [column for group in groups for column in scan.select(pl.nth(group)).collect()]
+    )
+
+
 class ParquetTable(DataTable):
     """A range of rows of a Parquet file. Only the columns that are used are read."""
 
-    def __init__(self, scan: pl.LazyFrame, span: range, source: str, reading: Reading) -> None:
+    def __init__(
+        self, scan: pl.LazyFrame, rows: int, span: range, source: str, reading: Reading
+    ) -> None:
         super().__init__(scan.collect_schema().names(), len(span), reading)
+        self._at_once = max(len(self.names), 1) if len(span) == rows else _COLUMNS_AT_ONCE
         self._scan, self.span, self._source = scan.slice(span.start, len(span)), span, source
         self.place, self.lines = f"row \0 of {source}", range(span.start + 1, span.stop + 1)
         self._loaded: dict[str, pl.Series] = {}
 
     def _load(self, names: Iterable[str]) -> pl.DataFrame:
-        position = {name: at for at, name in enumerate(self._scan.collect_schema().names())}
+        position = {name: at for at, name in enumerate(self.names)}
         with _reading_parquet(self._source):
-            return self._scan.select(pl.nth([position[name] for name in names])).collect()
+            return _collect(self._scan, [position[name] for name in names], self._at_once)
 
     def prefetch(self, names: Iterable[str]) -> None:
         fresh = set(self.names) - self._converted.keys()
@@ -117,9 +129,10 @@ def scan_parquet(file: Path | bytes, source: str) -> tuple[pl.LazyFrame, int]:
 
 
 def parquet_row_bytes(scan: pl.LazyFrame, columns: Sequence[str] | None, source: str) -> int:
-    """The memory that a row takes once loaded, judged from the first rows."""
+    """The memory that a row takes as read and as converted. Text is judged from the first rows."""
     with _reading_parquet(source):
-        names = scan.collect_schema().names()
-        wanted = [at for at, name in enumerate(names) if columns is None or name in columns]
-        head = scan.select(pl.nth(wanted)).head(1000).collect()
-    return int(head.estimated_size() / max(head.height, 1)) + 8 * max(head.width, 1)
+        schema = enumerate(scan.collect_schema().items())
+        wanted = {at: dtype for at, (name, dtype) in schema if columns is None or name in columns}
+        others = [at for at, dtype in wanted.items() if not dtype.is_numeric()]
+        head = _collect(scan.head(1000), others, _COLUMNS_AT_ONCE)
+    return int(head.estimated_size() / max(head.height, 1)) + 16 * max(len(wanted), 1)
