@@ -13,8 +13,8 @@ from lineal.objective.penalty import change
 from lineal.runtime.arrays import Floats
 from lineal.solvers import linalg
 
-# Raising the diagonal by this share lets a support hold dependent columns for a round.
-_DAMPING = 1e-12
+# Raising the diagonal by such a share lets a support hold dependent columns for a round.
+_DAMPINGS = (1e-12, 1e-9, 1e-5, 1.0)
 
 
 def minimise(
@@ -38,10 +38,13 @@ def minimise(
         moving = np.concatenate([support, entering])
         rows = hessian.take(moving, axis=0)
         block = rows.take(moving, axis=1)
-        block.flat[:: len(block) + 1] = curvature[moving] * (1 + _DAMPING)
         start = coef[moving]
-        target = _descend(block, start, slope[moving], sign[moving], l1[moving])
-        if target is None:
+        for damping in _DAMPINGS:
+            block.flat[:: len(block) + 1] = curvature[moving] * (1 + damping)
+            target = _descend(block, start, slope[moving], sign[moving], l1[moving])
+            if target is not None:
+                break
+        else:
             return coef, True
         coef[moving], step = target, target - start
         slope += step @ rows
@@ -53,8 +56,8 @@ def _descend(
     block: Floats, start: Floats, slope: Floats, sign: Floats, l1: Floats
 ) -> Floats | None:
     """A lower point with the given signs or zeros, or None if rounding hides it."""
-    root = linalg.cholesky(block)
-    root = linalg.damped_cholesky(block) if root is None else root
+    if (root := linalg.cholesky(block)) is None:
+        return None
     unpinned = start - linalg.solve(root, slope + l1 * sign)
     for bold in (True, False):
         target = _keep_signs(root, start, unpinned, sign, bold)

@@ -137,7 +137,7 @@ def _newton(
         value = point.value + elastic_net(point.coef, l1, l2) + floor
         target, solved = model.step(point, l1, l2, value)
         decrement = -change(point.coef, target, point.gradient + l2 * point.coef, l1)
-        before, error = error, max(decrement, 0.0) / value
+        before, error = error, abs(decrement) / value
         if solved and (error <= tolerance or before <= error < 1e-13):
             loss = point.value + float(np.vdot(point.gradient, target - point.coef)) + decrement / 2
             _record(trace, problem, target, value - floor - decrement / 2, decrement)

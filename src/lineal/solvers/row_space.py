@@ -30,6 +30,7 @@ class RowSpace:
             # Columns in far larger units than the rest would round those away in Z Zᵀ.
             usual = np.partition(strength, -design.rows)[-design.rows]
             apart = (strength > 1e4 * usual) | (penalty.l2 == 0)
+            apart[0] = True  # So that the reduced problem has a column, even if X is all zero.
             self.kept, self.inverse = np.flatnonzero(apart), np.where(apart, 0.0, 1 / penalty.l2)
         root, order, rank, _ = lapack.dpstrf(self._kernel())
         root, self.rows = np.triu(root[:rank]), order[:rank] - 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature
-from lineal.runtime.arrays import Floats
+from lineal.runtime.arrays import Floats, Integers
 from lineal.solvers import active_set, linalg
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.schedule import Prices
@@ -39,7 +39,8 @@ class Hessian(Steps):
     def __init__(self, problem: Problem, exact: bool = False) -> None:
         prices = Prices.of(problem)
         self.problem, self.constant = problem, problem.loss == SQUARED
-        self.price = 0.0 if exact else prices.hessian_per_row / prices.gradient_per_row / 2
+        price = prices.hessian_per_row / prices.gradient_per_row / 2
+        self.price = 0.0 if exact or (price < 0.2 and not self.constant) else price
         self.matrix, self.fresh, self.debt = np.empty(0), False, math.inf
 
     @property
@@ -70,6 +71,16 @@ class Hessian(Steps):
             if not problem.loss.canonical and linalg.cholesky(self.matrix) is None:
                 information = problem.evaluate(point.coef, Curvature.EXPECTED).sums.curvature
                 self.matrix = problem.hessian(information)
+            if len(l1) > 1:
+                _hold_sums(self.matrix, np.flatnonzero(l1[0] + l2[0] == 0), len(l1))
         gradient, coef, l1, l2 = (part.ravel() for part in (point.gradient, point.coef, l1, l2))
         target, solved = active_set.minimise(self.matrix, gradient, coef, l1, l2, 1e-22 * value)
         return target.reshape(problem.shape), solved
+
+
+def _hold_sums(hessian: Floats, free: Integers, classes: int) -> None:
+    """Softmax is flat where an unpenalised column moves alike in all classes, so resist that."""
+    size = len(hessian) // classes
+    for column in free:
+        block = hessian[column::size, column::size]
+        block += block.trace() / classes**2

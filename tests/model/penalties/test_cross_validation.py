@@ -162,3 +162,9 @@ def test_refusals(options, words):
     X, y = sample("logistic", 30, 2)[0], np.arange(30) // 15
     with pytest.raises(lineal.LinealError, match=words):
         cross_validated("logistic", X, y, **options)
+
+
+def test_a_fold_with_no_events_is_named():
+    X, y = sample("poisson", 30, 2)[0], np.eye(30)[3]
+    with pytest.raises(lineal.LinealError, match="Fold 1 has only responses of 0"):
+        cross_validated("poisson", X, y, cv=KFold(3))

@@ -51,9 +51,10 @@ def test_wild_units_reach_the_optimum(name, shape, l1_ratio, standardize):
     checked_path(name, X, y, [0.1, 0.01], l1_ratio, 1e-7, standardize=standardize)
 
 
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", ["linear", "logistic", "softmax"])
-def test_dependent_columns_and_a_saturated_support(name):
-    X, y = sample(name, 25, 60)
+def test_dependent_columns_and_a_saturated_support(name, seed):
+    X, y = sample(name, 25, 60, seed=seed)
     X = np.column_stack([X, X[:, :3], X[:, 0] + X[:, 1], np.zeros(25), np.full(25, 0.1)])
     path = checked_path(name, X, y, np.geomspace(0.3, 1e-5, 12), 1, 1e-8)
     assert not path.coef[..., -2:].any()
@@ -164,3 +165,9 @@ def test_a_gap_is_named(shape, l1_ratio, bad):
 def test_refusals(options, words):
     with pytest.raises(lineal.LinealError, match=words):
         lineal.path(*sample("poisson", 30, 3), **options)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_columns_of_zeros_get_zeros(l1_ratio):
+    path = lineal.path(np.zeros((5, 400)), np.arange(5), "linear", 3, l1_ratio, fit_intercept=False)
+    assert not path.coef.any()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lineal.model.learning.folds import Fold, folds_of
-from lineal.model.learning.penalties import pose, units
+from lineal.model.learning.penalties import loss_of, pose, units
 from lineal.model.task import Note, Task
 from lineal.objective.batch import Batch
 from lineal.objective.families import SQUARED
@@ -147,6 +147,13 @@ def _losses(loss: Loss, coefs: Floats, batch: Batch) -> Floats:
 def _require_trainable(task: Task, train: Source, number: int) -> None:
     if not train.totals.weight:
         raise LinealError(f"Fold {number + 1} has no rows of any weight to train on.")
+    if task.source.totals.response and not (
+        train.totals.response or task.response.classes or loss_of(task) == SQUARED
+    ):
+        raise LinealError(
+            f"Fold {number + 1} has only responses of 0 to train on. Choose other folds, or give "
+            "alpha a number."
+        )
     present, overall = train.totals.class_weights > 0, task.source.totals.class_weights > 0
     for missing in np.flatnonzero(overall & ~present):
         raise LinealError(
