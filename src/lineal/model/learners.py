@@ -83,7 +83,7 @@ def _separation_note(estimate: Estimate, schema: Schema) -> Note:
     )
     return Note(
         f"Separation: {columns} can {outcome} {rows:,} of the rows without error, so no finite "
-        f"estimate exists for {terms}. Any other estimates, and the predictions, remain usable. For "
-        f"finite estimates, use {remedy}, or merge the levels concerned.",
+        f"estimate exists for {terms}. Any other estimates, and the predictions, remain usable. "
+        f"For finite estimates, use {remedy}, or merge the levels concerned.",
         SeparationWarning,
     )
