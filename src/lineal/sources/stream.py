@@ -114,7 +114,7 @@ class Kept:
             yield from read_ahead(map(self._spool.get, self._tickets))
             return
         tickets = []
-        with closing(self._make()) as made, closing(read_ahead(made)) as items:
+        with closing(self._make()) as items:
             for item in items:
                 tickets.append(self._spool.put(item))
                 yield item
