@@ -25,17 +25,19 @@ class Basis:
 
     @staticmethod
     def guess(design: Design) -> "Basis":
-        """Shifts and scales from a few rows. Scales are powers of two, so they round nothing."""
-        dense = np.ascontiguousarray(design.dense.T, dtype=float)
+        """Shifts and scales from a few rows.
+
+        A shift is a median, which a far row cannot move and which leaves a constant column exactly
+        zero. A scale is a power of two, which rounds nothing.
+        """
+        dense = design.dense.astype(float, copy=False)
         shift = np.zeros(design.ones + 1 + design.scattered_width)
         scale = np.ones(len(shift))
         if design.intercept:
-            # Measured from the first row, a constant column becomes exactly zero.
-            dense = dense - (first := dense[:, :1])
-            mean = dense.sum(axis=1, keepdims=True) / design.rows
-            shift[: design.ones] = (first + mean)[:, 0]
-            dense -= mean
-        spread = np.abs(dense).sum(axis=1) / design.rows
+            few = np.sort(dense[:: 1 + design.rows // 32], axis=0)
+            shift[: design.ones] = few[len(few) // 2]
+            dense = dense - shift[: design.ones]
+        spread = np.full(design.rows, 1 / design.rows) @ np.abs(dense)
         scale[: design.ones] = np.ldexp(1.0, np.frexp(spread)[1])
         kept = np.arange(design.columns)
         return Basis(design.columns, kept, shift[design.slots], scale[design.slots])

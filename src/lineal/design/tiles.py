@@ -4,13 +4,16 @@ A tile's dense part is shifted and scaled into a float64 buffer, whatever its ty
 that everything after `load` is written once. Its scattered part is read where it lies.
 """
 
+from collections.abc import Callable
+from threading import Lock
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numba.extending import overload
 
 from lineal.design.matrix import Design
-from lineal.runtime import simd
+from lineal.runtime import compiler, simd
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.portable import portable, subroutine
 from lineal.runtime.simd import LANES
@@ -42,6 +45,23 @@ def scattered_rows(design: Design) -> Any:
     if part.values is None:
         return CodedRows(frozen(part.slots))
     return ScaledCodedRows(frozen(part.slots), frozen(part.values))
+
+
+_kernels: dict[Any, Any] = {}
+_building = Lock()
+
+
+def run(loop: Callable[..., Any], X: np.ndarray, scattered: Any, callback: Any, *more: Any) -> Any:
+    """Call a compiled loop over a design. The order of X is left open, so one serves all orders."""
+    key = (loop, X.dtype, callback is None, type(scattered), *(p.dtype for p in scattered or ()))
+    with _building:
+        if key not in _kernels:
+            dense = numba.types.Array(numba.from_dtype(X.dtype), 2, "A", readonly=True)
+            signature = (dense, *map(numba.typeof, (scattered, callback, *more)))
+            # Its dispatcher is kept, since the machine code lives only as long as that does.
+            dispatcher = compiler.kernel(loop, signature)
+            _kernels[key] = dispatcher.overloads[signature].entry_point, dispatcher
+    return _kernels[key][0](X, scattered, callback, *more)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -15,7 +15,10 @@ from lineal.objective.sweep import weighted_grams
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.solvers import linalg
+from lineal.solvers.metrics import Factored
+from lineal.solvers.newton import Optimum
 from lineal.solvers.problem import Problem, assemble
+from lineal.solvers.rank import worst_condition
 
 
 class Sandwich(NamedTuple):
@@ -26,6 +29,29 @@ class Sandwich(NamedTuple):
     nobs: float
     rank: int
     clusters: int
+
+
+def information(problem: Problem, optimum: Optimum) -> tuple[Problem, Floats]:
+    """R with RᵀR = the expected information, and the problem in the basis that R refers to.
+
+    Well-conditioned columns can lose that when a few rows have nearly all the curvature. They are
+    then turned until the information has enough digits.
+    """
+    coef, metric = optimum.coef, optimum.metric
+    reusable = not problem.small and optimum.ending == "converged" and problem.loss.canonical
+    root = metric.root if reusable and isinstance(metric, Factored) else _root_at(problem, coef)
+    for _ in range(3 if problem.shape[0] == 1 and problem.frozen is None else 0):
+        if linalg.condition(root, np.einsum("ij,ij->j", root, root)) < worst_condition(problem):
+            break
+        turn, turned = linalg.invert_upper(root), problem.basis.rotation
+        basis = problem.basis.rotate(turn if turned is None else turned @ turn)
+        problem, coef = problem.but(basis=basis), coef @ root.T
+        root = _root_at(problem, coef)
+    return problem, root
+
+
+def _root_at(problem: Problem, coef: Floats) -> Floats:
+    return Factored.at(problem, problem.evaluate(coef, Curvature.EXPECTED)).root
 
 
 def inverse_root(problem: Problem, root: Floats) -> Floats:

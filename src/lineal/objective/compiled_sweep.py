@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba import types
 
@@ -115,36 +113,22 @@ def _pass(
     return total
 
 
-_kernels: dict[Any, Any] = {}
-
-
-@cache
-def _callback(tile_terms: Callable[..., None]) -> Any:
-    return compiler.callback(tile_terms, TILE_TERMS)
-
-
-def _kernel(X: np.ndarray, scattered: Any, *arguments: Any) -> Any:
-    """The pass for one type of design. The order of X is left open, so one serves all orders."""
-    key = (X.dtype, type(scattered), *(part.dtype for part in scattered or ()))
-    if key not in _kernels:
-        dense = types.Array(numba.from_dtype(X.dtype), 2, "A", readonly=True)
-        signature = (dense, *map(numba.typeof, (scattered, *arguments)))
-        _kernels[key] = compiler.kernel(_pass, signature).overloads[signature].entry_point
-    return _kernels[key]
-
-
 def sweep_compiled(
     basis: Basis, loss: Loss, coef: Floats, curvature: Curvature, batch: Batch
 ) -> Sums:
     design = basis.select(batch.design)
     layout = _Layout(design, loss, curvature)
     given = _inputs(layout, basis, loss, coef, batch)
-    fixed = (design.dense, tiles.scattered_rows(design), _callback(loss.tile_terms()))
+    fixed = (
+        design.dense,
+        tiles.scattered_rows(design),
+        compiler.callback(loss.tile_terms(), TILE_TERMS),
+    )
 
     def run(rows: slice) -> tuple[float, _Totals]:
         totals = layout.totals()
-        arguments = (*fixed, rows.start, rows.stop, given, layout.buffers(), totals)
-        return _kernel(*arguments)(*arguments), totals
+        value = tiles.run(_pass, *fixed, rows.start, rows.stop, given, layout.buffers(), totals)
+        return value, totals
 
     (value, totals), *others = parallel_map(run, ranges(design.rows, layout.parts()))
     with np.errstate(all="ignore"):

@@ -31,6 +31,7 @@ def kernel(function: Callable[..., Any], signature: Any = None) -> Any:
     return _compile(function, lambda **options: numba.njit(signature, nogil=True, **options))
 
 
+@cache
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function that kernels receive as an argument.
 

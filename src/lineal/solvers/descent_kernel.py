@@ -154,24 +154,6 @@ def _slope_callback(formula: Callable[..., Any], link: Callable[..., Any]) -> An
     return compiler.callback(slope_of, numba.float64(*[numba.float64] * 3))
 
 
-@cache
-def _tile_callback(tile_terms: Callable[..., None]) -> Any:
-    return compiler.callback(tile_terms, TILE_TERMS)
-
-
-_kernels: dict[Any, Any] = {}
-
-
-def _run(loop: Callable[..., _Reached], X: np.ndarray, scattered: Any, *more: Any) -> _Reached:
-    """The order of X is left open, so that one compilation serves all orders."""
-    key = (loop, X.dtype, more[0] is None, type(scattered), *(p.dtype for p in scattered or ()))
-    if key not in _kernels:
-        dense = numba.types.Array(numba.from_dtype(X.dtype), 2, "A", readonly=True)
-        signature = (dense, *map(numba.typeof, (scattered, *more)))
-        _kernels[key] = compiler.kernel(loop, signature).overloads[signature].entry_point
-    return _kernels[key](X, scattered, *more)
-
-
 def take_steps(walk: "Walk", batch: Batch) -> None:
     """Advance the walk through the rows, in order."""
     design, loss, rule = batch.design, walk.loss, walk.rule
@@ -181,7 +163,7 @@ def take_steps(walk: "Walk", batch: Batch) -> None:
     given = _Given(y, weight, offset, float(design.intercept), float(loss.parameter), *settings)
     loop: Callable[..., _Reached] = _single_steps
     if size > 1 or scores > 1:
-        loop, terms = _steps, _tile_callback(loss.tile_terms())
+        loop, terms = _steps, compiler.callback(loss.tile_terms(), TILE_TERMS)
     else:
         terms = _slope_callback(*loss.functions()) if isinstance(loss, ScalarLoss) else None
     read = rows.reader(design, *walk.scaling.by_slot(design), size)
@@ -191,7 +173,7 @@ def take_steps(walk: "Walk", batch: Batch) -> None:
         stored = design.to_slots(walk.coef)
         stored = stored if walk.total is None else np.vstack([stored, np.zeros_like(stored)])
         lines, intercepts = rows.lines_of(stored, ones, read), stored[:, ones].copy()
-        stop, walk.updates, moved, value, scale, scales = _run(
+        stop, walk.updates, moved, value, scale, scales = tiles.run(
             loop, *fixed, first, walk.updates, given, read, lines, intercepts, work
         )
         first, steps = stop, -((first - stop) // size)

@@ -69,7 +69,7 @@ def newton(
     if trace is not None and trace.start is None:
         trace.start = problem.basis.to_user(point.coef)
     memory = Memory(metric or Factored.at(problem, point))
-    judge = _Judge(problem, goal)
+    judge = _Judge(problem, goal, point)
     count, ending, shortened = 0, None, False
     while count < goal.steps:
         count += 1
@@ -150,8 +150,8 @@ def _is_within(share: float, step: Floats, point: Point) -> bool:
 class _Judge:
     """Watches the decrement gradientᵀ H⁻¹ gradient, which is twice the loss still to be gained."""
 
-    def __init__(self, problem: Problem, goal: Goal) -> None:
-        self._goal, self._problem = goal, problem
+    def __init__(self, problem: Problem, goal: Goal, start: Point) -> None:
+        self._goal, self._problem, self._first_value = goal, problem, start.value
         self.error = self.distance = math.inf
         self.wants_exact = False
         self.slow_steps = 0
@@ -211,6 +211,12 @@ class _Judge:
         """The size of the loss that one squared standard error stands for."""
         totals = self._problem.source.totals
         if not self._problem.loss.estimates_dispersion:
-            return min(1.0, totals.weight / totals.rows)
+            # Tiny weights or rates make errors huge, which is no reason to stop early.
+            size = (
+                totals.weight
+                if self._goal.reach is None
+                else min(totals.weight, 1e3 * self._first_value)
+            )
+            return min(1.0, max(size, 1e-15 * totals.weight) / totals.rows)
         deviance = 2 * max(point.value, 1e-300)
         return deviance / max(totals.rows, min(totals.weight, 1e4 * totals.rows))

@@ -56,7 +56,9 @@ def clean_rank(problem: Problem, gram: Floats) -> Rank | None:
     if (root := linalg.cholesky(gram)) is None:
         return None
     condition = linalg.condition(root, gram.diagonal())
-    return Rank(problem.basis, root, condition, []) if condition < _worst(problem) else None
+    return (
+        Rank(problem.basis, root, condition, []) if condition < worst_condition(problem) else None
+    )
 
 
 def find_rank(problem: Problem, known_gram: Floats | None = None) -> Rank:
@@ -81,7 +83,7 @@ def _require_finite(values: Floats) -> None:
         raise NotFinite
 
 
-def _worst(problem: Problem) -> float:
+def worst_condition(problem: Problem) -> float:
     return _WORST_SMALL_CONDITION if problem.small else _WORST_CONDITION
 
 
@@ -90,7 +92,7 @@ def _by_gram(problem: Problem, gram: Floats) -> Rank | None:
     kept, root = linalg.independent(gram)
     if not 0 < len(kept) < len(gram):
         return None
-    if (condition := linalg.condition(root, gram.diagonal()[kept])) > _worst(problem):
+    if (condition := linalg.condition(root, gram.diagonal()[kept])) > worst_condition(problem):
         return None
     dropped, vectors = linalg.null_vectors(gram, kept, root)
     noise = _noise(problem, np.sqrt(gram.diagonal()))
@@ -147,7 +149,7 @@ def _by_qr(problem: Problem) -> Rank:
         )
     ]
     condition = linalg.condition(root, lengths[kept] ** 2)
-    if condition < _worst(problem):
+    if condition < worst_condition(problem):
         return Rank(basis.keep(kept), root, condition, aliases)
     rotated = basis.keep(kept).rotate(linalg.invert_upper(root))
     return Rank(rotated, np.eye(len(kept)), condition, aliases)

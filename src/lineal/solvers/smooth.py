@@ -74,7 +74,7 @@ def prepare(problem: Problem, null: Null, sampled: bool = True) -> Prepared:
 def goal_for(prepared: Prepared, hessian: bool) -> Goal:
     """Within 0.001 standard errors always, and to full precision where that is nearly free."""
     if prepared.problem.small:
-        tolerance = 1e-18 if hessian else 1e-12
+        tolerance = 1e-14 if hessian else 1e-12
     elif prepared.problem.source.held is None:
         tolerance = 1e-5 if hessian else 1e-6  # A pass is dear, and the last step is exact.
     else:

@@ -138,30 +138,25 @@ def _finished(prepared: smooth.Prepared, optimum: Optimum, goal: Goal, route: Ro
         from lineal.inference.separation import resolve_drift
 
         problem, optimum, separation = resolve_drift(problem, optimum, goal)
+    coef, root = problem.basis.to_user(optimum.coef), None
+    if route.information:
+        problem, root = covariance.information(problem, optimum)
     status = (
         "limit" if optimum.ending != "converged" else "separated" if separation else "converged"
     )
     return Maximum(
         problem,
         rank,
-        problem.basis.to_user(optimum.coef),
+        coef,
         2 * optimum.loss,
         2 * null.loss,
-        _information(problem, optimum) if route.information else None,
+        root,
         status,
         optimum.steps,
         math.sqrt(max(optimum.error, 0)),
         separation.infinite if separation else None,
         {"separated_rows": separation.rows} if separation else None,
     )
-
-
-def _information(problem: Problem, optimum: Optimum) -> Floats:
-    """Standard errors use the expected information, which is the Hessian for a canonical link."""
-    loss, metric = problem.loss, optimum.metric
-    if isinstance(metric, Factored) and optimum.ending == "converged" and loss.canonical:
-        return metric.root
-    return Factored.at(problem, problem.evaluate(optimum.coef, Curvature.EXPECTED)).root
 
 
 def _by_firth(prepared: smooth.Prepared, goal: Goal, route: Route) -> Maximum:
@@ -179,9 +174,7 @@ def _by_firth(prepared: smooth.Prepared, goal: Goal, route: Route) -> Maximum:
     )
     bonus = float(np.log(root.diagonal() / to_user).sum())
     optimum = optimum._replace(loss=point.sums.value, metric=Factored(root))
-    return _finished(prepared._replace(problem=problem), optimum, goal, route)._replace(
-        stats={"firth_penalty": bonus}
-    )
+    return _finished(prepared, optimum, goal, route)._replace(stats={"firth_penalty": bonus})
 
 
 def _with_theta(source: Source, family: NegativeBinomial, route: Route) -> Maximum:

@@ -76,6 +76,7 @@ class _LineTrace(Trace):
     """Passes on the steps of one class, with the other classes' coefficients as they stand."""
 
     def __init__(self, whole: Trace, coef: Floats, line: int, label: object) -> None:
+        super().__init__(whole.terms)
         self._whole, self._coef, self._line = whole, coef, line
         self._label = {"class": label} if len(coef) > 1 else {}
 
