@@ -6,7 +6,7 @@ from scipy import sparse
 
 import lineal
 from lineal import ConvergenceWarning, LinealError
-from lineal.solvers.descent_steps import shuffled_rows
+from lineal.solvers.descent.steps import shuffled_rows
 
 PETS = {"comes": [1, 40, 0], "weight": [100, 10, 20], "pet": ["dog", "dog", "cat"]}
 XOR = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [0, 1, 1, 0]}

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 import warnings
 from typing import Any
@@ -15,6 +16,7 @@ def main() -> None:
     from lineal.cli.commands import app
 
     atexit.register(gc.freeze)  # A last search for garbage would take a fifth of a small fit.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that scratch files are removed.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

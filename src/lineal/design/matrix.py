@@ -3,58 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from lineal.design.blocks import Block, Categorical, Numeric
+from lineal.design.blocks import Block
+from lineal.design.codes import Codes
+from lineal.design.packing import pack
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.threads import parallel_map, ranges, serial_blas
 
 PIECE_CELLS = 1 << 18  # Rows are handled in pieces of about this size, which stay in cache.
-
-
-class Codes(NamedTuple):
-    """Categorical blocks. Row i holds values[k, i], or 1, in slot slots[k, i] for each block k."""
-
-    slots: Integers
-    values: Floats | None
-    width: int
-
-    def take(self, rows: Integers | slice) -> "Codes":
-        values = None if self.values is None else self.values[:, rows]
-        return Codes(self.slots[:, rows], values, self.width)
-
-    def tocsr(self) -> Any:
-        from scipy.sparse import csr_array
-
-        blocks, rows = self.slots.shape
-        values = np.ones(blocks * rows) if self.values is None else self.values.T.ravel()
-        starts = np.arange(rows + 1) * blocks
-        return csr_array((values, self.slots.T.ravel(), starts), shape=(rows, self.width))
-
-    def toarray(self) -> Floats:
-        full = np.zeros((self.slots.shape[1], self.width))
-        full[np.arange(len(full)), self.slots] = 1.0 if self.values is None else self.values
-        return full
-
-    def matvec(self, coef: Floats) -> Floats:
-        if len(coef) > 8:
-            return (self.tocsr() @ coef.T).T
-        total = np.zeros((len(coef), self.slots.shape[1]))
-        for k, slots in enumerate(self.slots):
-            picked = coef.take(slots, axis=1)
-            total += picked if self.values is None else picked * self.values[k]
-        return total
-
-    def rmatvec(self, values: Floats) -> Floats:
-        total = np.zeros((len(values), self.width))
-        for k, slots in enumerate(self.slots):
-            for line, weights in zip(total, values, strict=True):
-                scaled = weights if self.values is None else weights * self.values[k]
-                line += np.bincount(slots, scaled, self.width)
-        return total
 
 
 @dataclass(frozen=True)
@@ -85,18 +44,7 @@ class Design:
     @staticmethod
     def from_blocks(blocks: Sequence[Block], rows: int, columns: int, intercept: bool) -> "Design":
         """Assemble encoded terms. A column that no block covers is zero."""
-        numeric = [block for block in blocks if isinstance(block, Numeric)]
-        categorical = [_compact(block) for block in blocks if isinstance(block, Categorical)]
-        starts = np.cumsum([0] + [len(block.columns) for block in categorical])
-        slots = np.full(columns + 1, -1)  # Codes with no column write to the spare last entry.
-        slots[: int(intercept)] = len(numeric)
-        slots[[block.column for block in numeric]] = np.arange(len(numeric))
-        for block, start in zip(categorical, starts, strict=False):
-            slots[block.columns] = len(numeric) + 1 + start + np.arange(len(block.columns))
-        empty = np.flatnonzero(slots[:-1] < 0)
-        slots[empty] = len(numeric) + 1 + starts[-1] + np.arange(len(empty))
-        dense, codes = _gather(numeric, categorical, starts, rows, int(starts[-1]) + len(empty))
-        return Design(dense, codes if codes.width else None, slots[:-1])
+        return Design(*pack(blocks, rows, columns, intercept))
 
     @property
     def rows(self) -> int:
@@ -277,50 +225,3 @@ def _as_csr(X: Any) -> Any:
         X = X.copy()
         X.sum_duplicates()
     return X
-
-
-def _compact(block: Categorical) -> Categorical:
-    """Merge the codes that have no column, if there are enough of them to bloat the Hessian."""
-    used = block.columns >= 0
-    if len(used) <= 1.1 * used.sum() + 8:
-        return block
-    renumbered = np.where(used, np.cumsum(used), 0).astype(np.int32)
-    columns = np.concatenate([[-1], block.columns[used]])
-    return Categorical(renumbered[block.codes], columns, block.factor)
-
-
-def _side_by_side(columns: list[Floats]) -> Floats | None:
-    """Columns as one array without a copy, if they lie evenly in one, as a pandas frame's do."""
-    if not columns or any(c.dtype != float or not c.flags.c_contiguous for c in columns):
-        return None
-    first = columns[0]
-    if len(columns) == 1:
-        return first[None]
-    gaps = set(np.diff([column.__array_interface__["data"][0] for column in columns]).tolist())
-    if first.base is None or any(c.base is not first.base for c in columns) or len(gaps) > 1:
-        return None
-    gap = gaps.pop()
-    shape = len(columns), len(first)
-    return as_strided(first, shape, (gap, 8), writeable=False) if gap >= first.nbytes else None
-
-
-def _gather(
-    numeric: list[Numeric], categorical: list[Categorical], starts: Integers, rows: int, width: int
-) -> tuple[Floats, Codes]:
-    view = _side_by_side([block.values for block in numeric]) if rows > 10_000 else None
-    dense, copied = (np.empty((len(numeric), rows)), numeric) if view is None else (view, [])
-    slots = np.empty((len(categorical), rows), np.uint16 if width < 1 << 16 else np.uint32)
-    scaled = any(block.factor is not None for block in categorical)
-    values = np.empty(slots.shape) if scaled else None
-
-    def fill(part: slice) -> None:
-        for j, column in enumerate(copied):
-            dense[j, part] = column.values[part]
-        for k, block in enumerate(categorical):
-            slots[k, part] = block.codes[part]
-            slots[k, part] += int(starts[k])
-            if values is not None:
-                values[k, part] = 1.0 if block.factor is None else block.factor[part]
-
-    parallel_map(fill, ranges(rows, rows // PIECE_CELLS))
-    return dense.T, Codes(slots, values, width)

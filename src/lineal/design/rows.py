@@ -85,7 +85,7 @@ def reach(read: Reader, X: Any, i: int, low: int) -> int:
     return i
 
 
-@simd._instruction
+@simd.instruction
 def _inner_product(emit: Any, out: Any, A: Any, i: Any, B: Any, k: Any) -> None:
     (total,) = emit.registers(1)
     with emit.loop(emit.width(B), simd.LANES) as j:
@@ -93,7 +93,7 @@ def _inner_product(emit: Any, out: Any, A: Any, i: Any, B: Any, k: Any) -> None:
     emit.store(emit.totals([emit.builder.load(total)] * simd.LANES), out, i.type(0), i.type(0))
 
 
-@simd._instruction
+@simd.instruction
 def _copy_and_multiply(
     emit: Any, out: Any, A: Any, T: Any, X: Any, i: Any, shift: Any, factor: Any, ahead: Any
 ) -> None:

@@ -33,7 +33,7 @@ def fit_frame(
     groups: Any = None,
 ) -> Fit:
     """A gap is an error here, as everywhere in scikit-learn."""
-    given = options.given() | {"missing": "error", "standardize": options.standardize}
+    given: dict[str, Any] = options.given() | {"missing": "error"}
     columns = _columns(X) | {_RESPONSE: y}
     grouping = "cluster" if options.cluster else "groups"
     roles = [("weights", _WEIGHT, weight), ("offset", _OFFSET, offset), (grouping, _GROUPS, groups)]

@@ -37,7 +37,6 @@ class Separation(NamedTuple):
 
     infinite: Integers
     rows: int
-    complete: bool
 
 
 class _Extent(NamedTuple):
@@ -79,7 +78,7 @@ def resolve_drift(
             coef = _push(whole, coef, direction, extent)
             user = whole.basis.to_user(direction)
             frozen, vectors = _subspace(whole, partial(_is_positive, whole.loss, user, extent))
-            separation = Separation(_signs(whole, vectors, user), extent.rows, bool(frozen.all()))
+            separation = Separation(_signs(whole, vectors, user), extent.rows)
             problem = whole.but(frozen=frozen)
         elif goal.false_alarms == 2:  # The optimum is finite, and the likelihood flat around it.
             ending: Ending = "converged" if optimum.error < 1e-9 else "limit"

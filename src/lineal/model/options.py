@@ -281,7 +281,9 @@ _CONDITIONS: list[tuple[tuple[str, ...], Any, str]] = [
 ]
 
 
-_CONDITIONS_OF = {name: [rest for names, *rest in _CONDITIONS if name in names] for name in SPECS}
+_CONDITIONS_OF = {
+    name: [(holds, words) for names, holds, words in _CONDITIONS if name in names] for name in SPECS
+}
 
 
 def _is_default(value: Any, default: Any) -> bool:

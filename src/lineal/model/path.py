@@ -15,7 +15,8 @@ from lineal.objective.families import NegativeBinomial
 from lineal.runtime import progress, threads
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import ConvergenceWarning, LinealError, listing, quoted, suggestion, warn
-from lineal.solvers.routes import solve
+from lineal.solvers.penalised.routes import solve
+from lineal.sources.tables import is_dask
 
 _OPTIONS = (
     *("family", "link", "power", "theta", "positive", "class_weight"),
@@ -101,6 +102,8 @@ def _checked(model: str, l1_ratio: float, options: dict[str, Any]) -> Options:
 
 
 def _arrays(X: Any, y: Any) -> tuple[Any, np.ndarray, Any]:
+    if is_dask(X) or is_dask(y):
+        raise LinealError("path needs X and y in memory. On Dask, use lineal.fit with alpha='cv'.")
     names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
     y = np.asarray(y)
     try:

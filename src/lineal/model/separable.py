@@ -15,9 +15,9 @@ from lineal.objective.families import LOGISTIC
 from lineal.objective.softmax import Softmax
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, listing, quoted, warn
-from lineal.solvers.descent_scaling import Scaling
-from lineal.solvers.descent_steps import Rule, Walk
-from lineal.solvers.perceptron import Criterion, perceptron
+from lineal.solvers.descent.perceptron import Criterion, perceptron
+from lineal.solvers.descent.scaling import Scaling
+from lineal.solvers.descent.steps import Rule, Walk
 from lineal.sources.chunks import unchanged
 from lineal.sources.source import Source
 

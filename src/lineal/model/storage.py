@@ -28,7 +28,10 @@ FORMAT, VERSION = "lineal model", 1
 MOST_BYTES = 600_000_000
 
 _UNSAVED = ("threads", "memory", "scheduler", "trace")  # They describe a run, not the model.
-_WARNING_KINDS = [errors.LinealWarning, *errors.LinealWarning.__subclasses__()]
+_WARNING_KINDS: list[type[errors.LinealWarning]] = [
+    errors.LinealWarning,
+    *errors.LinealWarning.__subclasses__(),
+]
 _WARNINGS = {kind.__name__: kind for kind in _WARNING_KINDS}
 _NOT_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 

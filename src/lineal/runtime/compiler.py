@@ -1,7 +1,7 @@
 """Compilation by Numba, cached on disk. Importing this module costs about 0.3 s."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from threading import RLock
@@ -28,7 +28,7 @@ elementary.register()
 
 def kernel(function: Callable[..., Any], signature: Any = None) -> Any:
     """Compile a function for calls from Python."""
-    return _compile(function, lambda **options: numba.njit(signature, nogil=True, **options))
+    return _compile(function, signature, partial(numba.njit, nogil=True))
 
 
 @cache
@@ -38,32 +38,33 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
     One kernel then serves every callback of that signature, so a new loss costs a fraction of a
     second to compile and not a new pass for each kind of design.
     """
-    return _compile(function, lambda **options: numba.cfunc(signature, **options))
+    return _compile(function, signature, numba.cfunc)
 
 
-def _compile(function: Any, decorator: Callable[..., Any]) -> Any:
+def _compile(function: Any, signature: Any, decorator: Callable[..., Any]) -> Any:
     with _registering:
         while portable.unregistered:
             helper, inline = portable.unregistered.pop()
             register_jitable(forceinline=inline, **_OPTIONS)(helper)
-    stamped = _stamped(function)
+    stamped = _stamped(function, signature)
     try:
-        return decorator(cache=True, **_OPTIONS)(stamped)
+        return decorator(signature, cache=True, **_OPTIONS)(stamped)
     except (RuntimeError, OSError):  # No folder can hold the cache.
-        return decorator(**_OPTIONS)(stamped)
+        return decorator(signature, **_OPTIONS)(stamped)
 
 
-def _stamped(function: FunctionType) -> FunctionType:
+def _stamped(function: FunctionType, signature: Any) -> FunctionType:
     """A copy whose cache file is named after all the source that it may have inlined.
 
-    Numba itself watches only the file that defines a kernel.
+    Numba itself watches only the file that defines a kernel. Each signature has a file of its own,
+    so that processes which compile at the same time cannot mix theirs up.
     """
     copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
     names = [f"{item.__module__}.{item.__qualname__}" for item in captured if callable(item)]
     folder = Path(function.__code__.co_filename).parent
     shared = [Path(__file__).parents[1] / layer for layer in _SHARED_LAYERS]
-    stamp = " ".join([*names, *(_digest(path) for path in [folder, *shared])])
+    stamp = " ".join([str(signature), *names, *(_digest(path) for path in [folder, *shared])])
     copy.__qualname__ = f"{function.__name__}_{sha256(stamp.encode()).hexdigest()[:16]}"
     return copy
 

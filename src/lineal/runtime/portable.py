@@ -4,6 +4,7 @@ Mathematics is written once, with arithmetic and the functions below. Small inpu
 arrays and never load Numba; large inputs compile it for scalars.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -16,18 +17,26 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Real = Any
 
 unregistered: list[tuple[Callable[..., Any], bool]] = []
+_namesakes = Counter[str]()
+
+
+def _offer(function: Function, inline: bool) -> Function:
+    # Cached code is linked by name, so closures that shared one could run in each other's place.
+    _namesakes[name := f"{function.__module__}.{function.__qualname__}"] += 1
+    if _namesakes[name] > 1:
+        function.__qualname__ += f"_{_namesakes[name]}"
+    unregistered.append((function, inline))
+    return function
 
 
 def portable(function: Function) -> Function:
     """Let kernels call a function, inlined so that the loop around it can vectorise."""
-    unregistered.append((function, True))
-    return function
+    return _offer(function, inline=True)
 
 
 def subroutine(function: Function) -> Function:
     """Let kernels call a function that has loops of its own and gains nothing from inlining."""
-    unregistered.append((function, False))
-    return function
+    return _offer(function, inline=False)
 
 
 @cache

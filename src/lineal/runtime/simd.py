@@ -127,7 +127,7 @@ class _Emitter:
         return self.builder.extract_value(view.shape, array[0].ndim - 1)
 
 
-def _instruction(body: Any) -> Any:
+def instruction(body: Any) -> Any:
     """Turn `body(emitter, *arguments)` into a function that kernels can call."""
 
     @intrinsic
@@ -145,27 +145,27 @@ def _instruction(body: Any) -> Any:
     return portable(lambda *arguments: call(arguments))
 
 
-@_instruction
+@instruction
 def fetch(emit: _Emitter, array: Any, *index: Any) -> None:
     """Start to bring an element into cache."""
     emit.fetch(array, *index)
 
 
-@_instruction
+@instruction
 def add_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) -> None:
     """C[i] += factor · B[k]"""
     with emit.loop(emit.width(B), LANES) as j:
         emit.add_to(emit.builder.fmul(emit.spread(factor), emit.load(B, k, j)), C, i, j)
 
 
-@_instruction
+@instruction
 def set_scaled_row(emit: _Emitter, C: Any, i: Any, factor: Any, B: Any, k: Any) -> None:
     """C[i] = factor · B[k]"""
     with emit.loop(emit.width(B), LANES) as j:
         emit.store(emit.builder.fmul(emit.spread(factor), emit.load(B, k, j)), C, i, j)
 
 
-@_instruction
+@instruction
 def copy_row(
     emit: _Emitter, T: Any, r: Any, X: Any, i: Any, shift: Any, factor: Any, ahead: Any
 ) -> None:
@@ -181,7 +181,7 @@ def copy_row(
     copy(whole, emit.builder.sub(emit.width(X), whole))
 
 
-@_instruction
+@instruction
 def copy_columns(
     emit: _Emitter, T: Any, r: Any, X: Any, i: Any, j: Any, shift: Any, factor: Any, ahead: Any
 ) -> None:
@@ -221,7 +221,7 @@ def _outer_block(rows: int, vectors: int) -> Any:
             total = reduce(emit.builder.fadd, [emit.builder.load(way[k][v]) for way in sums])
             emit.add_to(total, C, emit.plus(i, k), columns[v])
 
-    return _instruction(body)
+    return instruction(body)
 
 
 def _outer_strip(rows: int) -> Any:
@@ -256,7 +256,7 @@ def _inner_block(rows: int) -> Any:
             totals = emit.totals([emit.builder.load(register) for register in sums[k]])
             emit.add_to(totals, C, emit.plus(i, k), r)
 
-    return _instruction(body)
+    return instruction(body)
 
 
 _tall_strip, _triple_strip, _single_strip = (_outer_strip(rows) for rows in (LANES, 3, 1))

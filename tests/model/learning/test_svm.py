@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 
 import lineal
 from lineal import LinearSVM
-from lineal.solvers import svm
+from lineal.solvers.svm import routes as svm
 
 
 def overlapping(rows=200, columns=4, classes=2):
@@ -77,7 +77,7 @@ def test_every_route_stops_on_a_true_gap(route, options, monkeypatch):
         monkeypatch.setattr(svm, "SMALL_CELLS", 0)
     if route == "multipliers":
         monkeypatch.setattr(
-            "lineal.solvers.svm_ascent.coordinate_ascent",
+            "lineal.solvers.svm.ascent.coordinate_ascent",
             lambda hinge, *_: [svm.Candidate(hinge, np.zeros(hinge.basis.size), hinge.cost / 2)],
         )
     fit = LinearSVM(trace=True, **options).fit(X, y).fit_

@@ -19,10 +19,10 @@ from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import ConvergenceWarning, LinealError, quoted
 from lineal.runtime.threads import parallel_map
-from lineal.solvers import routes
+from lineal.solvers.penalised import routes
+from lineal.solvers.penalised.proximal import Found, Squares, follow
+from lineal.solvers.penalised.routes import Penalised
 from lineal.solvers.problem import Problem
-from lineal.solvers.proximal import Found, Squares, follow
-from lineal.solvers.routes import Penalised
 from lineal.solvers.start import null_model
 from lineal.sources.source import Source
 

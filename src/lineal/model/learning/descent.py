@@ -3,7 +3,7 @@
 import math
 
 from lineal.model.learning.descent_run import Run
-from lineal.model.learning.likelihood import Route, _require_possible, maximise
+from lineal.model.learning.likelihood import Route, maximise, require_possible
 from lineal.model.losses import likelihood_of
 from lineal.model.task import Estimate, Note, Task
 from lineal.objective.families import NegativeBinomial
@@ -19,15 +19,15 @@ from lineal.runtime.errors import (
     listing,
     quoted,
 )
-from lineal.solvers.descent_judge import Judge
-from lineal.solvers.descent_steps import default_epochs
+from lineal.solvers.descent.judge import Judge
+from lineal.solvers.descent.steps import default_epochs
 from lineal.solvers.problem import Problem
 
 
 def learn(task: Task) -> Estimate:
     options, source = task.options, task.source
     loss, notes = _loss(task), []
-    _require_possible(task, loss)
+    require_possible(task, loss)
     if isinstance(loss, NegativeBinomial) and not loss.parameter:
         loss = maximise(source, loss, Route()).problem.loss
         notes.append(Note("theta comes from Newton's method, and descent held it fixed."))

@@ -21,11 +21,11 @@ from lineal.runtime.errors import (
     LinealError,
     quoted,
 )
-from lineal.solvers import descent
-from lineal.solvers.descent_scaling import Scaling
-from lineal.solvers.descent_steps import Rule, Walk
+from lineal.solvers.descent import methods as descent
+from lineal.solvers.descent.perceptron import Recorder, count_mistakes
+from lineal.solvers.descent.scaling import Scaling
+from lineal.solvers.descent.steps import Rule, Walk
 from lineal.solvers.moments import column_moments
-from lineal.solvers.perceptron import Recorder, count_mistakes
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.start import Null, first_guess, null_model
 

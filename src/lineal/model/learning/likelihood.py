@@ -48,7 +48,7 @@ def learn(task: Task) -> Estimate:
         likelihood_of(task.options, task.response),
         task.new_trace(),
     )
-    _require_possible(task, loss)
+    require_possible(task, loss)
     if options.solver == "newton" or trace is not None or options.start is not None:
         route = Route(options.inference, options.firth, True, task.start(loss.scores), trace)
     else:
@@ -207,7 +207,7 @@ def _with_theta(source: Source, family: NegativeBinomial, route: Route) -> Maxim
     )
 
 
-def _require_possible(task: Task, loss: Loss) -> None:
+def require_possible(task: Task, loss: Loss) -> None:
     totals = task.source.totals
     if loss.can_escape and not task.response.classes and loss != SQUARED:
         for edge in (0, 1)[: 1 + isinstance(loss, Binomial)]:

@@ -14,10 +14,10 @@ from lineal.objective.loss import Loss
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.runtime.threads import serial_blas
-from lineal.solvers import routes
+from lineal.solvers.penalised import routes
+from lineal.solvers.penalised.proximal import MOST_FACTORED, Found
+from lineal.solvers.penalised.routes import Penalised
 from lineal.solvers.problem import Problem
-from lineal.solvers.proximal import MOST_FACTORED, Found
-from lineal.solvers.routes import Penalised
 from lineal.solvers.start import null_model
 from lineal.solvers.trace import Trace
 

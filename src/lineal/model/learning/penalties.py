@@ -19,8 +19,8 @@ from lineal.objective.softmax import Softmax
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.errors import LinealError, listing, quoted, suggestion
 from lineal.solvers.moments import column_moments
+from lineal.solvers.penalised.routes import Penalised, require_room, solve
 from lineal.solvers.problem import NotFinite, Problem
-from lineal.solvers.routes import Penalised, require_room, solve
 from lineal.solvers.start import null_model
 from lineal.sources.source import Source
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from lineal.model.task import Estimate, Note, Task
 from lineal.runtime.errors import ConvergenceWarning, LinealError, counted
-from lineal.solvers.descent_scaling import Scaling
-from lineal.solvers.descent_steps import Rule, Walk, default_epochs
-from lineal.solvers.perceptron import Criterion, count_mistakes, perceptron
+from lineal.solvers.descent.perceptron import Criterion, count_mistakes, perceptron
+from lineal.solvers.descent.scaling import Scaling
+from lineal.solvers.descent.steps import Rule, Walk, default_epochs
 
 
 def learn(task: Task) -> Estimate:

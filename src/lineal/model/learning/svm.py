@@ -13,11 +13,11 @@ from lineal.objective.hinge import SquaredHinge
 from lineal.runtime import progress, threads
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import ConvergenceWarning, LinealError, counted, listing
-from lineal.solvers import svm
 from lineal.solvers.moments import column_moments
 from lineal.solvers.newton import Goal
 from lineal.solvers.problem import Problem
-from lineal.solvers.svm_gap import Hinge
+from lineal.solvers.svm import routes as svm
+from lineal.solvers.svm.gap import Hinge
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
 

@@ -14,8 +14,8 @@ from lineal.objective.batch import Batch
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.penalty import Penalty
 from lineal.runtime.arrays import Floats, Mask
+from lineal.solvers.penalised.proximal import Found, follow, model_for
 from lineal.solvers.problem import NotFinite, Problem
-from lineal.solvers.proximal import Found, follow, model_for
 from lineal.sources.source import Source
 
 _NEARLY = 0.9  # A column whose gradient is expected to reach this share of its penalty is tried.

@@ -16,11 +16,11 @@ from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.solvers import smooth
 from lineal.solvers.boundary import drawn_in
+from lineal.solvers.penalised.proximal import MOST_FACTORED, Found, follow, model_for
+from lineal.solvers.penalised.screening import screened
+from lineal.solvers.penalised.steps import Hessian
 from lineal.solvers.problem import Problem
-from lineal.solvers.proximal import MOST_FACTORED, Found, follow, model_for
-from lineal.solvers.screening import screened
 from lineal.solvers.start import Null, first_guess, null_model
-from lineal.solvers.steps import Hessian
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
 
@@ -130,7 +130,7 @@ def by_smooth(task: Penalised) -> Iterator[Found]:
 
 
 def in_row_space(task: Penalised) -> Iterator[Found]:
-    from lineal.solvers.row_space import RowSpace
+    from lineal.solvers.penalised.row_space import RowSpace
 
     space = RowSpace(task.source, task.penalty)
     reduced = task._replace(source=space.source, penalty=space.penalty, start=None)

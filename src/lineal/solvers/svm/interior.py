@@ -11,7 +11,7 @@ import numpy as np
 from lineal.objective.sweep import weighted_grams
 from lineal.runtime.arrays import Floats
 from lineal.solvers import linalg
-from lineal.solvers.svm_gap import Candidate, Hinge
+from lineal.solvers.svm.gap import Candidate, Hinge
 
 EXACT_GAP = 1e-13
 _BOTH_WAYS = np.array([[1.0], [-1.0]])

@@ -1,4 +1,4 @@
-"""The compiled loops of `descent_steps.Walk`.
+"""The compiled loops of `steps.Walk`.
 
 Coefficients are kept as scale · line, with the intercept apart, so that the ridge changes only
 `scale`. To add up the coefficients after every step, each line has a twin that takes each change
@@ -21,7 +21,7 @@ from lineal.runtime import compiler
 from lineal.runtime.arrays import Floats
 
 if TYPE_CHECKING:
-    from lineal.solvers.descent_steps import Walk
+    from lineal.solvers.descent.steps import Walk
 
 _LEAST_SCALE = 1e-4  # Below it the twins lose digits, so a loop returns and starts afresh.
 _LOST = -(1 << 40)  # The first row of a tile that holds none.

@@ -12,8 +12,8 @@ import numpy as np
 
 from lineal.objective.loss import Curvature, Loss
 from lineal.runtime.arrays import Floats
-from lineal.solvers.descent_scaling import Scaling
-from lineal.solvers.descent_steps import Walk
+from lineal.solvers.descent.scaling import Scaling
+from lineal.solvers.descent.steps import Walk
 from lineal.solvers.problem import Point, Problem
 from lineal.sources.source import Source
 

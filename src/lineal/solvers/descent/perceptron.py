@@ -15,7 +15,7 @@ from lineal.objective.batch import Batch
 from lineal.objective.loss import Curvature, Loss, Terms
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
-from lineal.solvers.descent_steps import Walk, Watcher
+from lineal.solvers.descent.steps import Walk, Watcher
 from lineal.solvers.problem import NotFinite
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source

@@ -8,7 +8,8 @@ import numpy as np
 from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature
 from lineal.runtime.arrays import Floats, Integers
-from lineal.solvers import active_set, linalg
+from lineal.solvers import linalg
+from lineal.solvers.penalised import active_set
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.schedule import Prices
 

@@ -16,7 +16,7 @@ from lineal.objective.loss import Curvature, Loss
 from lineal.objective.sweep import SMALL_CELLS
 from lineal.runtime.arrays import Floats, Mask
 from lineal.runtime.threads import parallel_map
-from lineal.solvers.descent_scaling import Scaling
+from lineal.solvers.descent.scaling import Scaling
 from lineal.sources.source import Source
 
 _INTERPRETED = 30_000  # Small inputs take this many steps before compiling would pay.
@@ -84,7 +84,7 @@ class Walk:
         return False
 
     def through(self, batch: Batch) -> None:
-        from lineal.solvers.descent_kernel import take_steps
+        from lineal.solvers.descent.kernel import take_steps
 
         with np.errstate(all="ignore"):
             take_steps(self, batch)

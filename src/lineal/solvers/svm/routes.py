@@ -21,8 +21,8 @@ from lineal.solvers import smooth
 from lineal.solvers.newton import Goal, Optimum
 from lineal.solvers.problem import Problem
 from lineal.solvers.start import Null
-from lineal.solvers.svm_gap import Candidate, Hinge
-from lineal.solvers.svm_interior import interior_point, polished
+from lineal.solvers.svm.gap import Candidate, Hinge
+from lineal.solvers.svm.interior import interior_point, polished
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
 
@@ -43,7 +43,7 @@ def candidates(hinge: Hinge) -> Iterator[Candidate]:
     if exact and not costly:
         yield from exact(hinge)
         return
-    from lineal.solvers.svm_ascent import coordinate_ascent
+    from lineal.solvers.svm.ascent import coordinate_ascent
 
     few = rows * (design.ones + design.entries_per_row) <= SMALL_CELLS
     goal, passes = 1e-10 if few else ACCEPTED_GAP, 100 if exact and not few else 3200

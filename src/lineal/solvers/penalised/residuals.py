@@ -13,8 +13,8 @@ import numpy as np
 from lineal.objective.loss import Curvature
 from lineal.runtime.arrays import Floats
 from lineal.solvers import linalg
+from lineal.solvers.penalised.steps import Steps
 from lineal.solvers.problem import Point, Problem
-from lineal.solvers.steps import Steps
 
 
 class Residuals(Steps):

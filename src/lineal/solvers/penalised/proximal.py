@@ -16,11 +16,11 @@ from lineal.objective.penalty import Penalty, change, elastic_net
 from lineal.objective.sweep import Sums
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
-from lineal.solvers import active_set
-from lineal.solvers.coordinate import Coordinates
+from lineal.solvers.penalised import active_set
+from lineal.solvers.penalised.coordinate import Coordinates
+from lineal.solvers.penalised.residuals import Residuals
+from lineal.solvers.penalised.steps import Hessian, Steps
 from lineal.solvers.problem import NotFinite, Point, Problem
-from lineal.solvers.residuals import Residuals
-from lineal.solvers.steps import Hessian, Steps
 from lineal.solvers.trace import Trace
 
 MOST_FACTORED = 3000  # The most coefficients whose Hessian is formed.

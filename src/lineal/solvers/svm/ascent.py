@@ -19,7 +19,7 @@ from lineal.objective.sweep import sweep
 from lineal.runtime import simd
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.portable import compiled, portable
-from lineal.solvers.svm_gap import Candidate, Hinge
+from lineal.solvers.svm.gap import Candidate, Hinge
 from lineal.sources.source import Source
 
 _OVERSHOOT = 1.3  # Over-relaxation, which saves about a fifth of the epochs.

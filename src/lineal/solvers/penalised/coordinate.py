@@ -12,8 +12,8 @@ from lineal.objective.penalty import elastic_net
 from lineal.objective.softmax import probabilities
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.portable import compiled
+from lineal.solvers.penalised.steps import Steps
 from lineal.solvers.problem import Point, Problem
-from lineal.solvers.steps import Steps
 
 _HISTORY = 5  # Sweeps between extrapolations.
 

@@ -1,0 +1,1 @@
+"""Learning by small steps: gradient descent and the perceptron."""

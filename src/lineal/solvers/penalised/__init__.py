@@ -1,0 +1,1 @@
+"""Lasso, elastic net and paths: proximal Newton on working sets."""

@@ -1,0 +1,1 @@
+"""The hinge loss, solved to a duality gap."""
