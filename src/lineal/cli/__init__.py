@@ -13,6 +13,7 @@ from lineal.runtime.errors import LinealError, LinealWarning, printable
 
 def main() -> None:
     """Results go to standard output and the rest to standard error. Bad input exits with 2."""
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
     from lineal.cli.commands import app
 
     atexit.register(gc.freeze)  # A last search for garbage would take a fifth of a small fit.

@@ -1,10 +1,12 @@
 """The commands. Each imports the engine only when it runs."""
 
 import json
+import os
 import sys
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -70,6 +72,7 @@ def fit(
         raise LinealError('The file comes first: lineal fit FILE "y ~ x".')
     _check_outputs(save, report, data)
     given = parsed(options)
+    _load_compiler_meanwhile(data)
     with (
         progress_bar("Fitting"),
         _opened_once(data, given) if report else nullcontext(data) as rows,
@@ -156,6 +159,15 @@ def show(model: Model, report: Report = None, as_json: Json = False) -> None:
     if report:
         result.report(report)
     _print(result, as_json)
+
+
+def _load_compiler_meanwhile(data: str) -> None:
+    """Loading Numba takes half a second on one core, which a large file's parsing can hide."""
+    if os.path.isfile(data) and os.path.getsize(data) > 20_000_000:  # noqa: PTH113, PTH202
+        import lineal.model.tables  # noqa: F401  First, so that two threads never import it at once.
+        from lineal.runtime.portable import load_compiler
+
+        Thread(target=load_compiler).start()
 
 
 def _check_outputs(

@@ -28,6 +28,7 @@ from lineal.formula.syntax import Node, branch, literal
 from lineal.formula.terms import Formula
 from lineal.formula.variables import Conformed, Survey, Variable, merge_surveys, survey
 from lineal.runtime.errors import LinealError, quoted
+from lineal.runtime.threads import parallel_map
 
 Scan = Callable[[Callable[[Table], Any]], Iterable[Any]]
 # An identifier is refused as soon as it has this many, before they can fill the memory.
@@ -141,7 +142,9 @@ def _first_look(
         formula.response.require_finite(response.values, table)
     if formula.offset is not None:
         formula.offset.finite(table)
-    return [survey(table, name, allow_gaps) for name in names], _summarise(tasks, {}, table)
+    look = partial(survey, table, allow_gaps=allow_gaps)
+    surveys = parallel_map(look, names) if table.rows > 100_000 else list(map(look, names))
+    return surveys, _summarise(tasks, {}, table)
 
 
 def _summarise(tasks: list[_Task], scales: Scales, table: Table) -> list[Any]:

@@ -47,6 +47,14 @@ def compiled(function: Function) -> Function:
     return kernel(function)
 
 
+def load_compiler() -> None:
+    """Do the slow part of the first compiled call ahead of time."""
+    import scipy.linalg  # noqa: F401
+    from numba.core.registry import cpu_target
+
+    cpu_target.target_context.refresh()
+
+
 def exp(x: Real) -> Real:
     return np.exp(x)
 
