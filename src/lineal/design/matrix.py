@@ -87,9 +87,11 @@ class Design:
         scattered = self.scattered
         if scattered is not None:
             scattered = scattered.take(rows) if self.has_codes else scattered[rows]
-        if isinstance(rows, slice) or not self.dense.flags.f_contiguous:
-            return Design(self.dense[rows], scattered, self.slots)
-        return Design(self.dense.T.take(rows, axis=1).T, scattered, self.slots)
+        return Design(
+            self.dense[rows] if isinstance(rows, slice) else _take(self.dense, rows),
+            scattered,
+            self.slots,
+        )
 
     def select(self, columns: Integers) -> "Design":
         """Some of the columns, without a copy."""
@@ -210,6 +212,19 @@ def _concatenate_unlike(designs: Sequence[Design]) -> Design:
     slots[scattered] = first.ones + 1 + np.arange(len(scattered))
     stacked = vstack([design.select(scattered).tocsr() for design in designs])
     return Design(np.concatenate([design.dense for design in designs]), _as_csr(stacked), slots)
+
+
+def _take(X: np.ndarray, rows: Integers) -> np.ndarray:
+    """X[rows] in the order of X, by threads if it is large."""
+    if len(rows) * X.shape[1] < PIECE_CELLS or not (X.flags.c_contiguous or X.flags.f_contiguous):
+        return X[rows]
+    taken = np.empty_like(X, shape=(len(rows), X.shape[1]))
+    # Without a mode other than "raise", NumPy would fill a buffer first.
+    if X.flags.c_contiguous:
+        parallel_map(lambda part: X.take(rows[part], 0, taken[part], "clip"), ranges(len(rows), 8))
+    else:
+        parallel_map(lambda j: X[:, j].take(rows, 0, taken[:, j], "clip"), range(X.shape[1]))
+    return taken
 
 
 def _as_numbers(X: np.ndarray) -> np.ndarray:

@@ -23,10 +23,11 @@ from lineal.objective.loss import Curvature, Loss
 from lineal.objective.sweep import weighted_grams
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.solvers import linalg
-from lineal.solvers.newton import Ending, Goal, Optimum, newton
+from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Problem, assemble
 from lineal.solvers.rank import tidy_to_user
 from lineal.solvers.smooth import exact_schedule
+from lineal.solvers.stopping import Ending, Goal
 
 # Says which margins of a batch, [margin, row], are free to be positive.
 Freedom = Callable[[Batch], Mask]

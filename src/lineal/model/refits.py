@@ -23,10 +23,11 @@ from lineal.objective.loss import Curvature, Loss
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.errors import LinealError, listing
 from lineal.solvers.firth import FirthProblem, firth
-from lineal.solvers.newton import Goal, newton
+from lineal.solvers.newton import newton
 from lineal.solvers.problem import Problem
 from lineal.solvers.rank import find_rank
 from lineal.solvers.smooth import exact_schedule
+from lineal.solvers.stopping import Goal
 from lineal.sources.source import Source
 
 if TYPE_CHECKING:

@@ -211,6 +211,8 @@ class _Layout:
         grams = np.empty((self.grams, self.design.columns, self.design.columns))
         for line, gram in enumerate(grams):
             parts = totals.dense_gram[line], totals.cross_gram[line], totals.scattered_gram[line]
+            if self.design.has_codes and self.design.scattered.values is None:
+                np.fill_diagonal(parts[2], parts[1][:, self.design.ones])
             compiled(tiles.assemble_gram)(gram, frozen(self.design.slots), self.design.ones, *parts)
         return grams
 

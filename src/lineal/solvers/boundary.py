@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 
 from lineal.objective.batch import Batch
-from lineal.solvers.newton import Goal, Optimum, newton
+from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.smooth import Prepared
 from lineal.solvers.start import first_guess
+from lineal.solvers.stopping import Goal
 from lineal.solvers.trace import Trace
 
 

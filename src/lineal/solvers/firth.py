@@ -17,9 +17,10 @@ from lineal.objective.sweep import transposed_product
 from lineal.runtime.arrays import Floats
 from lineal.solvers import linalg
 from lineal.solvers.metrics import Factored
-from lineal.solvers.newton import Goal, Optimum, newton
+from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.schedule import Schedule
+from lineal.solvers.stopping import Goal
 from lineal.solvers.trace import Trace
 
 

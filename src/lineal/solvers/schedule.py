@@ -80,8 +80,10 @@ class Schedule:
         """
         if not self._rungs and self._exact_price is None:
             return None
-        price, _, wait = (
-            self._rungs[0] if self._rungs else EXACT._replace(price=self._exact_price or 0.0)
+        price, wait = (
+            (self._rungs[0].price, self._rungs[0].wait)
+            if self._rungs
+            else (self._exact_price or 0, 0)
         )
         self._distances.append(max(distance, 1.0))
         waited = len(self._distances) >= max(2, wait, min(price / 3, 4 + price / 10))

@@ -14,17 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lineal.objective.families import LOGISTIC
 from lineal.objective.loss import Curvature
 from lineal.runtime.arrays import Floats
 from lineal.runtime.threads import ranges
 from lineal.solvers import rank as ranks
 from lineal.solvers.linalg import cholesky
 from lineal.solvers.metrics import Blocks, Diagonal, Factored, Kronecker, Metric
-from lineal.solvers.newton import Goal, Optimum, newton
+from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.rank import Rank
 from lineal.solvers.schedule import MOST_COEFFICIENTS, Prices, Rung, Schedule
 from lineal.solvers.start import Null, first_guess
+from lineal.solvers.stopping import Goal
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
 
@@ -74,7 +76,7 @@ def prepare(problem: Problem, null: Null, sampled: bool = True) -> Prepared:
 def goal_for(prepared: Prepared, hessian: bool) -> Goal:
     """Within 0.001 standard errors always, and to full precision where that is nearly free."""
     if prepared.problem.small:
-        tolerance = 1e-14 if hessian else 1e-12
+        tolerance = 1e-14 if hessian else 1e-10
     elif prepared.problem.source.held is None:
         tolerance = 1e-5 if hessian else 1e-6  # A pass is dear, and the last step is exact.
     else:
@@ -102,13 +104,32 @@ def minimise(
     elif prepared.sample and (found := _from_sample(prepared, prepared.sample, rungs, exact_price)):
         return newton(problem, found[0], goal, Schedule(rungs, exact_price), found[1], trace)
     else:
-        first, metric = (
-            prepared.first or first_guess(problem, prepared.null),
-            _gram_metric(prepared),
-        )
+        first, metric = _from_null(prepared, exact=exact_price is not None and exact_price <= 1)
     if metric is None and rungs and not isinstance(first, Point):
         metric = rungs.pop(0).metric_at(first)
     return newton(problem, first, goal, Schedule(rungs, exact_price), metric, trace)
+
+
+def _from_null(prepared: Prepared, exact: bool) -> tuple[Floats | Point, Metric | None]:
+    """The null model or, for logistic regression, Fisher's discriminant, which is much nearer.
+
+    Newton's step from the null model is a least-squares fit. If that explains a share R² of the
+    variance, the discriminant has its slopes times 1 / (1 − R²).
+    """
+    problem, metric = prepared.problem, _gram_metric(prepared)
+    first = prepared.first or first_guess(problem, prepared.null)
+    if metric is None or problem.loss is not LOGISTIC or problem.source.example.offset is not None:
+        return first, metric
+    null = first if isinstance(first, Point) else problem.evaluate(first)
+    step, totals = -metric.solve(null.gradient), problem.source.totals
+    explained = min(-float(np.vdot(step, null.gradient)) / totals.weight, 0.6)
+    share = totals.response / totals.weight
+    if not 0.1 < share < 0.9 or problem.basis.rotation is not None:
+        return null, metric
+    step[0, 0] += (share - 0.5) * explained / (share * (1 - share))
+    curvature = Curvature.OBSERVED if exact else Curvature.NONE
+    leap = problem.evaluate(null.coef + step / (1 - explained), curvature)
+    return (leap, None if exact else metric) if leap.value < null.value else (null, metric)
 
 
 def _from_sample(

@@ -9,15 +9,17 @@ import numpy as np
 from lineal.design.matrix import Design
 from lineal.objective.batch import Batch
 from lineal.objective.families import SQUARED, Family
+from lineal.objective.families.base import weighted_sum
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.softmax import Softmax
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.solvers.least_squares import least_squares
 from lineal.solvers.metrics import Factored
-from lineal.solvers.newton import Goal, newton
+from lineal.solvers.newton import newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.schedule import MOST_COEFFICIENTS
+from lineal.solvers.stopping import Goal
 from lineal.sources.source import Source
 
 
@@ -42,7 +44,10 @@ def null_model(source: Source, loss: Loss) -> Null:
     problem = _constant_problem(source, loss)
     if example.offset is None:
         return Null(intercept, problem.evaluate(intercept).value, curvature)
-    start = _inside(problem, intercept - totals.offset / totals.weight, Curvature.OBSERVED)
+    typical = totals.offset / totals.weight
+    if isinstance(loss, Family) and loss.link.name == "log":  # For Poisson, the optimum itself.
+        typical += math.log(source.sum_pieces(partial(_exposure, typical), 2) / totals.weight)
+    start = _inside(problem, intercept - typical, Curvature.OBSERVED)
     if start is None:
         return Null(intercept, math.inf, None)
     optimum = newton(
@@ -103,6 +108,11 @@ def _at_mean(source: Source, loss: Loss) -> tuple[Floats, Floats]:
 
 def _constant_problem(source: Source, loss: Loss) -> Problem:
     return Problem.of(source.derive(_without_columns, same_totals=True), loss)
+
+
+def _exposure(unit: float, batch: Batch) -> float:
+    assert batch.offset is not None
+    return weighted_sum(np.exp(np.minimum(batch.offset - unit, 600.0)), batch.weight)
 
 
 def _without_columns(batch: Batch) -> Batch:

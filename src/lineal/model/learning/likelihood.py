@@ -17,10 +17,11 @@ from lineal.runtime.errors import ConvergenceWarning, LinealError, quoted
 from lineal.solvers import smooth
 from lineal.solvers.least_squares import least_squares
 from lineal.solvers.metrics import Factored
-from lineal.solvers.newton import Goal, Optimum, newton
+from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.rank import Rank
 from lineal.solvers.start import first_guess, null_model
+from lineal.solvers.stopping import Goal
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
 

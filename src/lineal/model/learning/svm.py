@@ -14,8 +14,8 @@ from lineal.runtime import progress, threads
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import ConvergenceWarning, LinealError, counted, listing
 from lineal.solvers.moments import column_moments
-from lineal.solvers.newton import Goal
 from lineal.solvers.problem import Problem
+from lineal.solvers.stopping import Goal
 from lineal.solvers.svm import routes as svm
 from lineal.solvers.svm.gap import Hinge
 from lineal.solvers.trace import Trace

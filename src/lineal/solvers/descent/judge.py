@@ -14,9 +14,10 @@ from lineal.objective.loss import Curvature
 from lineal.objective.softmax import Softmax
 from lineal.runtime.arrays import Floats
 from lineal.solvers import smooth
-from lineal.solvers.newton import Goal, newton
+from lineal.solvers.newton import newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.start import Null
+from lineal.solvers.stopping import Goal
 
 MOST_COEFFICIENTS = 2000  # Beyond this, a Hessian would cost more than the descent.
 

@@ -18,9 +18,10 @@ from lineal.objective.hinge import RoundedHinge
 from lineal.objective.sweep import SMALL_CELLS
 from lineal.runtime.arrays import Floats
 from lineal.solvers import smooth
-from lineal.solvers.newton import Goal, Optimum
+from lineal.solvers.newton import Optimum
 from lineal.solvers.problem import Problem
 from lineal.solvers.start import Null
+from lineal.solvers.stopping import Goal
 from lineal.solvers.svm.gap import Candidate, Hinge
 from lineal.solvers.svm.interior import interior_point, polished
 from lineal.solvers.trace import Trace

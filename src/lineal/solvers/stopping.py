@@ -1,0 +1,110 @@
+"""When Newton's method has arrived, and when it never will."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lineal.runtime.arrays import Floats
+from lineal.solvers.metrics import Factored, Metric
+from lineal.solvers.problem import Point, Problem
+
+Ending = Literal["converged", "drifting", "blocked", "limit"]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When to stop.
+
+    `tolerance` bounds the squared distance from the optimum in standard errors, before the last
+    step. `reach` bounds how far a step moves any row's score. Given that, steps that stay long
+    while the loss stops falling end the search as "drifting": the optimum may be at infinity.
+    """
+
+    tolerance: float
+    hessian: bool = False  # Whether to end with the exact Hessian.
+    reach: Callable[[Floats], float] | None = None
+    false_alarms: int = 0  # After each, drift is declared later. After two, only at rounding.
+    inside: bool = False  # Whether to end as "blocked" if a step leaves the loss's domain.
+    steps: int = 5000
+
+
+def _is_within(share: float, step: Floats, point: Point) -> bool:
+    """For a fit so exact that its standard errors are no more than rounding."""
+    return bool(np.abs(step).max() <= share * np.abs(point.coef).max())
+
+
+class Judge:
+    """Watches the decrement gradientᵀ H⁻¹ gradient, which is twice the loss still to be gained."""
+
+    def __init__(self, problem: Problem, goal: Goal, start: Point) -> None:
+        self._goal, self._problem, self._first_value = goal, problem, start.value
+        self.error = self.distance = math.inf
+        self.wants_exact = False
+        self.slow_steps = 0
+        self._decrements: list[float] = []
+
+    def verdict(
+        self, point: Point, step: Floats, decrement: float, metric: Metric, fresh: bool
+    ) -> Ending | None:
+        goal, before = self._goal, self.error
+        dispersion = self._dispersion(point)
+        self.error = metric.squared_error(step, decrement) / dispersion
+        if metric.crude:  # Count all the steps still to come, and not just this one.
+            self.error /= 1 - self._rate(decrement)
+        # The last step gains as the one before did, though not past what the metric's slack allows.
+        trusted = metric.slack <= 2 and not goal.hessian and 0 < self.error < before < math.inf
+        self.distance = (
+            self.error * (max(self.error / before, 1 / 16) if trusted else 1) / goal.tolerance
+        )
+        slow = self.error > 0.2 * before
+        self.slow_steps = self.slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
+        at_rounding = fresh and slow and (self.error < 1e-9 or _is_within(1e-12, step, point))
+        close = self.distance <= 1 or at_rounding
+        early = max(1e-3, 1e-4 * point.value / dispersion)
+        creeping = self.slow_steps >= 3 and self.error < (early, 1e-3, 0)[goal.false_alarms]
+        # The next point is expected to pass, so have its Hessian ready.
+        self.wants_exact = goal.hessian and self.distance * min(self.error / before, 1) <= 1
+        if (close or creeping) and self._is_long(step):
+            self.wants_exact = True
+            settled = creeping or self.error < (1e-12, 1e-12, 1e-26)[goal.false_alarms]
+            return "drifting" if settled and (fresh or metric.crude) else None
+        if close and (fresh or not goal.hessian):
+            singular = isinstance(metric, Factored) and metric.singular
+            return "drifting" if singular and goal.reach else "converged"
+        return None
+
+    def stuck(self, point: Point, step: Floats) -> Ending:
+        """The ending when no point along an exact Newton step is lower."""
+        if self._goal.inside:
+            return "blocked"
+        if self._is_long(step):
+            return "drifting"
+        return "converged" if self.error < 1e-6 or _is_within(1e-7, step, point) else "limit"
+
+    def _rate(self, decrement: float) -> float:
+        """The factor by which a step has lately cut the decrement."""
+        self._decrements.append(max(decrement, 1e-300))
+        recent = self._decrements[-max(6, len(self._decrements) // 4) :]
+        if len(recent) < 3:
+            return 0.9
+        return min((max(recent[-2:]) / max(recent[:2])) ** (1 / (len(recent) - 2)), 0.999)
+
+    def _is_long(self, step: Floats) -> bool:
+        return self._goal.reach is not None and self._goal.reach(step) > 0.02
+
+    def _dispersion(self, point: Point) -> float:
+        """The size of the loss that one squared standard error stands for."""
+        totals = self._problem.source.totals
+        if not self._problem.loss.estimates_dispersion:
+            # Tiny weights or rates make errors huge, which is no reason to stop early.
+            size = (
+                totals.weight
+                if self._goal.reach is None
+                else min(totals.weight, 1e3 * self._first_value)
+            )
+            return min(1.0, max(size, 1e-15 * totals.weight) / totals.rows)
+        deviance = 2 * max(point.value, 1e-300)
+        return deviance / max(totals.rows, min(totals.weight, 1e4 * totals.rows))
