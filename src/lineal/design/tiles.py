@@ -132,7 +132,8 @@ def _compressed_products(eta: Floats, rows: Any, first: int, count: int, coef: F
 
 def _coded_pairs(gram: Floats, rows: Any, first: int, count: int, weight: Floats) -> None:
     for k in range(len(rows.slots)):
-        for other in range(k + len(rows) - 1):  # Without values, `cross` holds the diagonal.
+        # Indicators are their own squares, so without values the diagonal is already in `cross`.
+        for other in range(k + 1 if len(rows) > 1 else k):
             for r in range(np.uint64(count)):
                 slot, value = entry(rows, np.uint64(first) + r, k)
                 other_slot, other_value = entry(rows, np.uint64(first) + r, other)

@@ -11,10 +11,11 @@ import numpy as np
 from lineal.formula import limits
 from lineal.formula.columns import Column, Labels, Numbers
 from lineal.runtime.arrays import Floats, Integers
+from lineal.runtime.portable import compiled
 
 MISSING = "(missing)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SLICE = 1 << 16  # np.bincount widens its input, which is quick only while that stays in cache.
+_MANY_ROWS = 200_000  # A fit on more loads Numba anyway.
 
 
 def level_name(number: float, kind: str) -> str:
@@ -71,15 +72,21 @@ def count_levels(column: Labels) -> dict[str, int]:
     if column.codes.min() < 0:
         column = gaps_as_level(column)
     size = len(column.levels)
-    step = max(_SLICE, 4 * size)
-    totals = np.zeros(size, np.intp)
-    for start in range(0, len(column.codes), step):
-        totals += np.bincount(column.codes[start : start + step].astype(np.intp), minlength=size)
+    if len(column.codes) > _MANY_ROWS:
+        compiled(_tally)(column.codes, totals := np.zeros(size, np.intp))
+    else:
+        totals = np.bincount(column.codes.astype(np.intp), minlength=size)
     counts: dict[str, int] = {}
     for level, count in zip(column.levels, totals.tolist(), strict=True):
         if count:
             counts[level.strip()] = counts.get(level.strip(), 0) + count
     return counts
+
+
+def _tally(codes: Integers, totals: Integers) -> None:
+    """Unlike np.bincount, this neither widens the codes nor holds the GIL."""
+    for code in codes:
+        totals[np.uint64(code)] += 1
 
 
 def ordered(names: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
