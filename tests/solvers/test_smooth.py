@@ -114,3 +114,18 @@ def test_the_trace_of_irls_shows_every_step():
     np.testing.assert_allclose(fit.trace.coef[0], first_step)
     np.testing.assert_array_equal(fit.trace.coef[-1], fit.coef)
     assert (np.diff(fit.trace.table()["loss"]) <= 0).all()
+
+
+@pytest.mark.parametrize("kind", [lineal.LinearRegression, lineal.LogisticRegression])
+def test_rows_of_weight_zero_count_for_nothing_and_cause_no_copy(kind):
+    X, y = awkward("plain", 0)
+    weight = (np.arange(ROWS) % 3 == 0) * 2.0
+    X[weight == 0] = 9.99e15
+    alone = kind(inference=True).fit(X[::3], y[::3], weight[::3]).fit_
+    tracemalloc.start()
+    among = kind(inference=True).fit(X, y, weight).fit_
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 4
+    np.testing.assert_allclose([among.coef, among.se], [alone.coef, alone.se], rtol=1e-6)
+    assert dict(among.stats) == pytest.approx(dict(alone.stats))

@@ -8,10 +8,11 @@ import numpy as np
 
 from lineal.model.array_schema import ArraySchema
 from lineal.model.learners import run
-from lineal.model.options import CLASSIFIERS, Options
+from lineal.model.options import CLASSIFIERS, LIKELIHOODS, Options
 from lineal.model.response import MOST_CLASSES, Response
 from lineal.model.result import Fit
 from lineal.model.task import Task
+from lineal.objective.batch import Batch
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
@@ -65,7 +66,7 @@ def array_task(
         raise LinealError(f"groups has the shape {cluster.shape}, and X has {X.shape[0]:,} rows.")
     batch = schema.batch(X, y, weight, offset, cluster)
     positions = None
-    if batch.weight is not None and not batch.weight.all():
+    if batch.weight is not None and _must_drop_weightless(batch, options):
         schema.require_finite(X)
         positions = np.flatnonzero(batch.weight)  # The other rows may hold sentinel values.
         batch = batch.take(positions)
@@ -79,6 +80,14 @@ def array_task(
     except NotFinite:
         schema.require_finite(X)
         raise
+
+
+def _must_drop_weightless(batch: Batch, options: Options) -> bool:
+    """Dropping rows copies X. Maximum likelihood can pass over them instead."""
+    weighted = np.count_nonzero(batch.weights())
+    passes_over = options.model in LIKELIHOODS and not options.penalised and options.solver != "gd"
+    large = weighted > max(batch.rows / 4, 10_000, batch.design.columns)
+    return weighted < batch.rows and not (passes_over and large)
 
 
 def array_response(y: np.ndarray, options: Options, known: Any) -> tuple[Response, Floats]:

@@ -60,7 +60,10 @@ class Problem:
     def of(source: Source, loss: Loss, l2: Floats | None = None) -> "Problem":
         """The problem on every column. `l2` is the ridge on the mean loss, in the user's units."""
         rows = min(1024, max(32, 65_536 // (source.example.design.ones + 1)))
-        basis = Basis.guess(source.sample(rows).design)
+        probe = source.sample(rows)
+        if probe.weight is not None and probe.weight.any() and not probe.weight.all():
+            probe = probe.take(np.flatnonzero(probe.weight))  # The others may hold sentinels.
+        basis = Basis.guess(probe.design)
         ridge = None if l2 is None else l2 * source.totals.weight / basis.scale**2
         return Problem(source, loss, basis, ridge)
 
