@@ -62,7 +62,7 @@ def lines_of(stored: Floats, ones: int, read: Reader) -> Lines:
     centring = np.zeros((len(stored), 2))
     if len(read.standard):
         centring[:, _ALONG] = scattered @ read.standard[:, 1]
-    return Lines(dense, scattered, centring, padded(1, 1))
+    return Lines(dense, scattered, centring, padded(1, 2))
 
 
 def by_slot(lines: Lines, ones: int, read: Reader) -> Floats:
@@ -85,42 +85,61 @@ def reach(read: Reader, X: Any, i: int, low: int) -> int:
     return i
 
 
+def _store_totals(emit: Any, registers: list[Any], out: Any, top: Any) -> None:
+    for place, register in enumerate(registers):
+        total, half = emit.builder.load(register), simd.LANES
+        while half := half // 2:
+            swapped = emit.shuffle(total, total, [lane ^ half for lane in range(simd.LANES)])
+            total = emit.builder.fadd(total, swapped)
+        total = emit.builder.extract_element(total, top)
+        emit.builder.store(total, emit.address(out, top, top.type(place)))
+
+
 @simd.instruction
 def _inner_product(emit: Any, out: Any, A: Any, i: Any, B: Any, k: Any) -> None:
     (total,) = emit.registers(1)
     with emit.loop(emit.width(B), simd.LANES) as j:
         emit.multiply_add(total, emit.load(A, i, j), emit.load(B, k, j))
-    emit.store(emit.totals([emit.builder.load(total)] * simd.LANES), out, i.type(0), i.type(0))
+    _store_totals(emit, [total], out, i.type(0))
 
 
 @simd.instruction
-def _copy_and_multiply(
-    emit: Any, out: Any, A: Any, T: Any, X: Any, i: Any, shift: Any, factor: Any, ahead: Any
+def _advance(
+    emit: Any, out: Any, A: Any, step: Any, T: Any, X: Any, i: Any, ahead: Any, *scaling: Any
 ) -> None:
-    builder, top, (total,) = emit.builder, i.type(0), emit.registers(1)
+    """With z the scaled X[i]: out = A · z, T · z. Then A += step · T, and T = z."""
+    builder, top, totals = emit.builder, i.type(0), emit.registers(2)
     whole = emit.round_down(emit.width(X), simd.LANES)
 
     def take(j: Any, count: Any = None) -> None:
         emit.fetch(X, builder.add(i, ahead), j)
-        z = emit.rescale(emit.load(X, i, j, count=count), shift, factor, j)
+        z = emit.rescale(emit.load(X, i, j, count=count), *scaling, j)
+        line, last = emit.load(A, top, j), emit.load(T, top, j)
+        emit.multiply_add(totals[0], z, line)
+        emit.multiply_add(totals[1], z, last)
+        emit.store(builder.fadd(line, builder.fmul(emit.spread(step), last)), A, top, j)
         emit.store(z, T, top, j)
-        emit.multiply_add(total, z, emit.load(A, top, j))
 
     with emit.loop(whole, simd.LANES) as j:
         take(j)
     take(whole, builder.sub(emit.width(X), whole))
-    emit.store(emit.totals([builder.load(total)] * simd.LANES), out, top, top)
+    _store_totals(emit, totals, out, top)
 
 
 @portable
-def reach_and_score(lines: Lines, read: Reader, X: Any, i: int, low: int) -> tuple[int, float]:
-    """`reach` and the first line's `dense_score`, in one sweep where the row is contiguous."""
+def advance(lines: Lines, step: float, read: Reader, X: Any, i: int, low: int) -> tuple[int, float]:
+    """Add step times row i − 1 to the first line, `reach` row i, and give its `dense_score`.
+
+    A contiguous row takes one sweep, whose sums neither wait for the step nor branch on it.
+    """
     if read.chunk > 1:
+        if step:
+            add_dense(lines, 0, step, read, i - 1 - low)
         low = reach(read, X, i, low)
         return low, dense_score(lines, 0, read, i - low)
-    out, shift, factor = lines.scratch, read.shift, read.factor
-    _copy_and_multiply(out, lines.dense, read.tile, X, i, shift, factor, read.ahead)
-    return i, out[0, 0]
+    out = lines.scratch
+    _advance(out, lines.dense, step, read.tile, X, i, read.ahead, read.shift, read.factor)
+    return i, out[0, 0] + step * out[0, 1]
 
 
 @portable

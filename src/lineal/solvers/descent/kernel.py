@@ -57,36 +57,39 @@ def _single_steps(
 ) -> _Reached:
     """One row and one score a step, all in registers. Without `slope_of`, the perceptron."""
     low, moved, loss, scale, scales, intercept = _LOST, 0, 0.0, 1.0, 0.0, intercepts[0]
-    i = first
+    i, step = first, 0.0
     while i < len(X) and abs(scale) > _LEAST_SCALE:
-        (low, score), at = rows.reach_and_score(lines, read, X, i, low), np.uint64(i)
+        score, at = 0.0, np.uint64(i)
+        if X.shape[1]:
+            low, score = rows.advance(lines, step, read, X, i, low)
         if scattered is not None:
             score += rows.scattered_score(lines, 0, read, scattered, i)
+        weight = given.weight[at] if len(given.weight) else 1.0
+        rate = weight * (given.rate / (updates + 1) if given.inverse else given.rate)
         if slope_of is None:
             eta = score + intercept
             slope = (eta >= 0.0) - given.y[at]
+            moves = slope != 0.0
         else:
             eta = scale * score + (intercept + (given.offset[at] if len(given.offset) else 0.0))
-            slope = slope_of(given.y[at], eta, given.parameter)
-        weight = given.weight[at] if len(given.weight) else 1.0
-        loss += weight * slope * eta
-        if slope_of is not None or slope != 0.0:
-            moved, updates = moved + 1, updates + 1
-            rate = weight * (given.rate / updates if given.inverse else given.rate)
-            step = change = -rate * slope
-            if given.alpha:
-                scale *= (1.0 - rate * given.alpha) or 1e-30
-                step = change * (1.0 / scale)
-            intercept += change * given.has_intercept
-            rows.add_dense(lines, 0, step, read, i - low)
-            if scattered is not None:
-                rows.add_scattered(lines, 0, step, read, scattered, i)
-            if len(intercepts) > 1:
-                intercepts[1] += change * given.has_intercept * (i - first)
+            slope, moves = slope_of(given.y[at], eta, given.parameter), True
+        moved, updates, loss = moved + moves, updates + moves, loss + weight * slope * eta
+        step = change = -rate * slope
+        if slope_of is not None and given.alpha:
+            scale *= (1.0 - rate * given.alpha) or 1e-30
+            step = change * (1.0 / scale)
+        intercept += change * given.has_intercept
+        if scattered is not None and moves:
+            rows.add_scattered(lines, 0, step, read, scattered, i)
+        if len(intercepts) > 1 and moves:
+            intercepts[1] += change * given.has_intercept * (i - first)
+            if X.shape[1]:
                 rows.add_dense(lines, 1, step * scales, read, i - low)
-                if scattered is not None:
-                    rows.add_scattered(lines, 1, step * scales, read, scattered, i)
+            if scattered is not None:
+                rows.add_scattered(lines, 1, step * scales, read, scattered, i)
         i, scales = i + 1, scales + scale
+    if X.shape[1]:  # Each row's dense part is added as the next is read, which leaves the last.
+        rows.add_dense(lines, 0, step, read, i - 1 - low)
     intercepts[0] = intercept
     return i, updates, moved, loss, scale, scales
 

@@ -20,6 +20,7 @@ from lineal.solvers.descent.scaling import Scaling
 from lineal.sources.source import Source
 
 _INTERPRETED = 30_000  # Small inputs take this many steps before compiling would pay.
+_INTERPRETED_LAZILY = 4000  # A perceptron that is not done by then seldom ends soon.
 _MOST_WATCHED = 2000  # An epoch of more steps than this is traced as a whole.
 _GATHERED_CELLS = 1 << 20
 _RUN, _MIXED = 8, 8192
@@ -66,12 +67,13 @@ class Walk:
         """One pass, shuffled by `order` if given. Says whether each step was shown to `watch`."""
         self.moved, self.loss_seen = 0, 0.0
         steps, held = -(-source.rows // self.rule.size), source.held
+        patience = _INTERPRETED_LAZILY if self.rule.lazy and not watch else _INTERPRETED
         if held is None:
             walked, waiting = source.batches.fold(_walk_on, (self, list[Batch]()))
             vars(self).update(vars(walked))  # It may be a copy that travelled to the rows.
             if waiting:
                 self.through(concatenate(waiting))
-        elif held.rows * len(self.penalised) <= SMALL_CELLS and self.steps + steps <= _INTERPRETED:
+        elif held.rows * len(self.penalised) <= SMALL_CELLS and self.steps + steps <= patience:
             rows = np.arange(held.rows) if order is None else shuffled_rows(order, held.rows)
             watch = watch if steps <= _MOST_WATCHED else None
             with np.errstate(all="ignore"):
