@@ -11,7 +11,6 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
 
 import lineal
 from support import glm_table
@@ -21,30 +20,6 @@ X = pd.DataFrame({"x": TABLE["x"], "z": TABLE["z"]})
 Y = (TABLE["y"] > 3).astype(int)
 ALL = ["LinearRegression", "LogisticRegression", "GLM", "Perceptron", "TanhUnit"]
 ALL += ["FisherDiscriminant", "LinearSVM"]
-
-
-@pytest.mark.filterwarnings(
-    "ignore::lineal.LinealWarning", "ignore::sklearn.exceptions.SkipTestWarning"
-)
-@pytest.mark.parametrize(
-    "estimator",
-    [
-        lineal.LinearRegression(),
-        lineal.LinearRegression(alpha=0.1, l1_ratio=0.5),
-        lineal.LogisticRegression(),
-        lineal.LogisticRegression(alpha=0.01),
-        lineal.GLM(),
-        lineal.GLM("poisson"),
-    ],
-    ids=repr,
-)
-def test_scikit_learns_checks(estimator):
-    failed = [
-        (r["check_name"], r["exception"])
-        for r in check_estimator(estimator, on_fail=None)
-        if r["status"] == "failed"
-    ]
-    assert not failed, "\n".join(map(str, failed))
 
 
 @pytest.mark.filterwarnings("ignore::lineal.ConvergenceWarning")

@@ -5,6 +5,8 @@ import pytest
 from scipy import sparse
 
 import lineal
+from lineal.model.arrays import fit_arrays
+from lineal.model.options import Options
 from lineal import ConvergenceWarning, LinealError
 from lineal.solvers.descent.steps import shuffled_rows
 
@@ -96,13 +98,13 @@ def test_every_storage_follows_the_textbook(rows, classes, store):
     assert lines(lineal.Perceptron(epochs=2).fit(store(X), y)) == pytest.approx(last)
     assert lines(lineal.Perceptron(epochs=2, average=True).fit(store(X), y)) == pytest.approx(mean)
 
-    model = lineal.Perceptron(epochs=2, schedule="inverse", standardize=True)
-    model.fit(store(X), y, sample_weight=weight)
+    options = Options.checked({"model": "perceptron", "epochs": 2, "schedule": "inverse"})
+    fit = fit_arrays(store(X), y, options.but(standardize=True), weight=weight)
     centre = np.average(X, 0, weight)
     Z = (X - centre) / np.sqrt(np.average((X - centre) ** 2, 0, weight))
     coef = textbook(Z, y, classes, 2, weight, inverse=True)[0]
     expected = (Z @ coef[:, 1:].T + coef[:, 0]).squeeze()
-    assert model.decision_function(X) == pytest.approx(expected)
+    assert fit.decision_function(X) == pytest.approx(expected)
 
 
 @quietly

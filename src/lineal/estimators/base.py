@@ -115,18 +115,20 @@ class Estimator(BaseEstimator):
             return y
         return column_or_1d(y, warn=True)
 
-    def _scores(self, X: Any) -> Floats:
+    def _scores(self, X: Any, detail: str | None = None) -> Floats:
+        """The rows times each line of the coefficients, or of one of the fit's details."""
         if "fit_" not in vars(self):
             check_is_fitted(self)
+        coef = self.fit_.details[detail] if detail else self.fit_.estimate.coef
         if self.fit_.formula is not None:
-            return frames.frame_scores(self.fit_, X)
-        if type(X) is not np.ndarray and is_dask(X):
+            return frames.frame_scores(self.fit_, X, coef)
+        if type(X) is not np.ndarray and is_dask(X) and not detail:
             from lineal.model.dask_arrays import dask_scores
 
             return dask_scores(self.fit_, X)
         X, schema = self._features(X, reset=False), self.fit_.schema
         with np.errstate(all="ignore"):
-            eta = Design.from_array(X, schema.intercept).matvec(self.fit_.estimate.coef)
+            eta = Design.from_array(X, schema.intercept).matvec(coef)
             if not np.isfinite(eta.sum()):
                 schema.require_finite(X)  # type: ignore[attr-defined]
         return eta

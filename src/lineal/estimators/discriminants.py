@@ -7,9 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
-from lineal.design.matrix import Design
 from lineal.estimators.base import Classifier, ProbabilisticClassifier
 from lineal.model.options import Options
 from lineal.runtime.arrays import Floats
@@ -46,10 +44,7 @@ class FisherDiscriminant(
 
     def transform(self, X: Any) -> Floats:
         """Coordinates with unit variance within classes, and the overall mean at zero."""
-        check_is_fitted(self)
-        X = self._features(X, reset=False)
-        self.fit_.schema.require_finite(X)  # type: ignore[attr-defined]
-        return Design.from_array(X).matvec(self.fit_.details["projection"]).T
+        return self._scores(X, "projection").T
 
 
 class LinearSVM(Classifier):

@@ -43,11 +43,11 @@ def fit_frame(
     return fit(f"`{_RESPONSE}` ~ ." + " - 1" * (not intercept), columns, **given)
 
 
-def frame_scores(result: Fit, X: Any) -> Floats:
+def frame_scores(result: Fit, X: Any, coef: Floats) -> Floats:
     rows = result.schema.new_rows(_columns(X) | {_OFFSET: 0.0}, unseen="error")
     for cause, mask in rows.unscored.items():
         raise LinealError(f"Row {int(mask.argmax())} (counting from 0) cannot be scored: {cause}.")
-    return rows.scores(result.estimate.coef)
+    return rows.scores(coef)
 
 
 def _columns(X: Any) -> dict[str, Any]:

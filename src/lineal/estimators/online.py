@@ -52,7 +52,11 @@ def _settled_classes(given: Any, earlier: Fit | None, zero_and_one: bool) -> Any
 
 
 class Perceptron(Online, Classifier):
-    """The textbook's perceptron: rate 1, rows in order, and a stop at the first clean epoch."""
+    """The textbook's perceptron: rate 1, rows in order, and a stop at the first clean epoch.
+
+    It takes no weights. scikit-learn expects them to act as repeated rows in any order, whereas a
+    perceptron's only lengthen its steps. `lineal.fit` offers them in that sense.
+    """
 
     _model = "perceptron"
 
@@ -62,7 +66,6 @@ class Perceptron(Online, Classifier):
         fit_intercept: bool = True,
         standardize: bool = False,
         average: bool = False,
-        class_weight: Any = None,
         positive: Any = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
@@ -76,26 +79,12 @@ class Perceptron(Online, Classifier):
     ) -> None:
         self._remember(locals())
 
-    def fit(self, X: Any, y: Any, **rows: Any) -> Self:
-        """The keyword `sample_weight` multiplies each row's update.
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._fit(X, y)
 
-        It is not in the signature, where scikit-learn would take it as a promise that a weight of 2
-        acts as a repeated row, in any order. No perceptron can keep that promise.
-        """
-        return self._fit(X, y, weight=_weight(**rows))
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """One pass over these rows. The first call needs `classes`."""
-        return self._resume(X, y, classes, weight=sample_weight)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.poor_score = True  # Where classes overlap, the last step is arbitrary.
-        return tags
-
-
-def _weight(sample_weight: Any = None) -> Any:
-    return sample_weight
+        return self._resume(X, y, classes)
 
 
 class TanhUnit(Online, Classifier):
