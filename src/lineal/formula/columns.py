@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 import numpy as np
 
 from lineal.runtime.arrays import Floats, Integers, Mask
+
+_SLICE = 1 << 16  # Values that stay in cache from one reduction to the next.
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,18 @@ class Numbers:
 
     def gaps(self) -> Mask:
         return np.isnan(self.values)
+
+    def extent(self) -> tuple[float, float, float]:
+        """The least value, the greatest and the mean, found once. A gap makes the mean NaN."""
+        if "_extent" not in self.__dict__:  # cached_property would make threads take turns.
+            low, high, mean = inf, -inf, 0.0
+            with np.errstate(all="ignore"):
+                for start in range(0, len(self.values), _SLICE):
+                    part = self.values[start : start + _SLICE]
+                    low, high = min(low, float(part.min())), max(high, float(part.max()))
+                    mean += float(part.sum()) / len(self.values)
+            self.__dict__["_extent"] = low, high, mean
+        return self.__dict__["_extent"]
 
     def take(self, rows: Integers | slice) -> "Numbers":
         return Numbers(self.values[rows], self.kind)

@@ -66,11 +66,12 @@ class Reader:
                     refuse_text(name, column, self.table)
                 self._flag_column(name, column.gaps(), None)
             elif self.table.rows:
-                self._check_numbers(name, column.values, variable)
+                self._check_numbers(name, column, variable)
 
-    def _check_numbers(self, name: str, x: Floats, variable: Variable) -> None:
-        if self._strict and isfinite(x.sum()):
+    def _check_numbers(self, name: str, column: Numbers, variable: Variable) -> None:
+        if self._strict and isfinite(column.extent()[2]):
             return
+        x = column.values
         low, high = (x[0], x[0]) if len(x) == 1 else (x.min(), x.max())
         if not (isfinite(low) and isfinite(high)):
             self._flag_column(name, np.isnan(x), np.isinf(x))
@@ -144,7 +145,8 @@ class Reader:
 
     def _categories(self, factor: Factor, levels: Levels) -> Coded:
         labels = self._labels(factor, levels)
-        codes, places = labels.codes, [levels.find(level) for level in labels.levels]
+        find = levels.find if factor.options else levels.match  # C(x) takes labels as written.
+        codes, places = labels.codes, [find(level) for level in labels.levels]
         if -1 in places:
             unseen = np.array([place < 0 for place in places] + [False])[codes]
             if unseen.any():

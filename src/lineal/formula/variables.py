@@ -4,16 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import fsum, inf, isfinite
+from math import fsum, isfinite
 
 import numpy as np
 
 from lineal.formula.columns import Column, Labels, Numbers, Table
 from lineal.formula.levels import MISSING, Levels, count_levels, gaps_as_level, ordered
-from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
-
-_SLICE = 1 << 16  # Values that stay in cache from one reduction to the next.
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,7 @@ def survey(table: Table, name: str, allow_gaps: bool) -> Survey:
 
 
 def _survey_numbers(table: Table, name: str, column: Numbers) -> Survey:
-    extent, gaps = _extent(column.values), 0
+    extent, gaps = column.extent(), 0
     if not all(map(isfinite, extent)):
         if (infinite := np.isinf(column.values)).any():
             raise LinealError(
@@ -112,17 +109,8 @@ def _survey_numbers(table: Table, name: str, column: Numbers) -> Survey:
         present = column.values[~column.gaps()]
         gaps = table.rows - len(present)
         # Dividing first keeps the sum of huge values finite.
-        extent = (*_extent(present)[:2], float((present / max(len(present), 1)).sum()))
+        extent = (*Numbers(present).extent()[:2], float((present / max(len(present), 1)).sum()))
     return Survey(column.kind, table.locate(0), gaps, extent=extent)
-
-
-def _extent(values: Floats) -> tuple[float, float, float]:
-    low, high, mean = inf, -inf, 0.0
-    for start in range(0, len(values), _SLICE):
-        part = values[start : start + _SLICE]
-        low, high = min(low, float(part.min())), max(high, float(part.max()))
-        mean += float(part.sum()) / len(values)
-    return low, high, mean
 
 
 def merged_kind(kinds: set[str]) -> str:

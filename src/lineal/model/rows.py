@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import isnan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from lineal.model.task import Note
 from lineal.objective.families import Family
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import LinealError, MissingDataWarning, counted, quoted
+from lineal.runtime.threads import parallel_map
 from lineal.sources.tables import DataTable
 from lineal.sources.tables.table import is_blank, kind_of
 
@@ -53,8 +55,10 @@ def usable_rows(required: Sequence[str], options: Options, table: DataTable) -> 
         )
         weightless = weight == 0 if (weight == 0).any() else None
     dropped, gaps = weightless, {}
-    for name in required:
-        if (found := _gaps(table.column(name))) is None:
+    columns = [table.column(name) for name in required]
+    masks = parallel_map(_gaps, columns) if table.rows > 100_000 else map(_gaps, columns)
+    for name, found in zip(required, masks, strict=True):
+        if found is None:
             continue
         if (unreadable := table.unreadable(name)) is not None:
             where = table.locate(int(unreadable.argmax()))
@@ -72,9 +76,11 @@ def usable_rows(required: Sequence[str], options: Options, table: DataTable) -> 
 
 
 def _gaps(column: Column) -> Mask | None:
-    """The gaps of a column, or None. The usual case costs one reduction and no mask."""
-    least = (column.codes if isinstance(column, Labels) else column.values).min(initial=0)
-    return column.gaps() if least != least or (least < 0 and isinstance(column, Labels)) else None
+    """The gaps of a column, or None. The usual case makes no mask."""
+    some = (
+        column.codes.min(initial=0) < 0 if isinstance(column, Labels) else isnan(column.extent()[2])
+    )
+    return column.gaps() if some else None
 
 
 def numbers_of(table: Table, name: str, role: str) -> Floats:
@@ -181,7 +187,8 @@ def describe_rows(census: Census, options: Options) -> list[Note]:
         causes += [f"{quoted(options.weights)} is zero in {counted(weightless, 'row')}"] * bool(
             weightless
         )
-        raise LinealError(f"No row can be used: {' and '.join(causes)}.")
+        remedy = " Leave the emptiest columns out of the formula." * bool(gaps)
+        raise LinealError(f"No row can be used: {' and '.join(causes)}.{remedy}")
     notes = [Note(text) for text in census.notes]
     if dropped := rows - kept - weightless:
         text = f"Dropped {dropped:,} of {counted(rows, 'row')} for missing values: {by_column}."
