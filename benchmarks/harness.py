@@ -192,7 +192,8 @@ def measure(case: Case, only_lineal: bool = False) -> dict[str, Any]:
     try:
         case.lineal.run(None)
         own = race.repeat(race.attempt(case.lineal, None), warm=True)
-        memory = peak_added(lambda: case.lineal.run(None)) / case.nbytes
+        if case.nbytes > 5_000_000:  # Beside a smaller input, fixed costs are all that shows.
+            memory = peak_added(lambda: case.lineal.run(None)) / case.nbytes
     except Exception as error:
         notes.append(f"lineal {describe(error)}")
     finals = [] if only_lineal else race.run_peers(notes)

@@ -158,3 +158,13 @@ def test_covertype_names_the_soils_that_occur_in_one_class():
     pure = {name for name in soils if table.filter(pl.col(name) == 1)["lodgepole"].n_unique() == 1}
     assert fit.status == "separated"
     assert {term for term, coef in zip(fit.terms, fit.coef, strict=True) if np.isinf(coef)} == pure
+
+
+@pytest.mark.parametrize(("rows", "columns", "classes"), [(80_000, 20, 2), (6000, 120, 5)])
+def test_a_healthy_fit_never_looks_for_separation(rows, columns, classes, monkeypatch):
+    monkeypatch.setattr("lineal.inference.separation.resolve_drift", None)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, columns))
+    scores = X @ rng.normal(0, 2 / columns**0.5, (columns, classes))
+    y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    assert lineal.LogisticRegression().fit(X, y).fit_.status == "converged"

@@ -175,8 +175,10 @@ def _worthwhile_sample(problem: Problem) -> Problem | None:
     source, prices = problem.source, Prices.of(problem)
     per_column = _ROWS_PER_COLUMN if problem.shape[0] < 4 else _ROWS_PER_COLUMN // 2
     rows = min(max(per_column * problem.basis.size, source.rows // 20), source.example.rows)
-    if source.held is not None and (5 * rows > source.rows or source.rows < 20_000):
-        return None
+    if source.held is not None:
+        rows = min(rows, source.rows // 7)  # A sample is a copy.
+        if 3 * rows < per_column * problem.basis.size or source.rows < 20_000:
+            return None
     if source.held is not None and source.held.design.has_codes and problem.basis.size > 100:
         return None  # Among so many levels, some are too rare for a sample to say anything.
     saved = prices.of_hessian(source.rows) + source.rows * prices.gradient_per_row

@@ -67,7 +67,8 @@ class Judge:
         creeping = self.slow_steps >= 3 and self.error < (early, 1e-3, 0)[goal.false_alarms]
         # The next point is expected to pass, so have its Hessian ready.
         self.wants_exact = goal.hessian and self.distance * min(self.error / before, 1) <= 1
-        if (close or creeping) and self._is_long(step):
+        # A rough metric creeps on healthy problems too, but not with steps as long as a drift's.
+        if (close or creeping) and self._is_long(step, 0.02 if close or fresh else 0.3):
             self.wants_exact = True
             settled = creeping or self.error < (1e-12, 1e-12, 1e-26)[goal.false_alarms]
             return "drifting" if settled and (fresh or metric.crude) else None
@@ -92,8 +93,8 @@ class Judge:
             return 0.9
         return min((max(recent[-2:]) / max(recent[:2])) ** (1 / (len(recent) - 2)), 0.999)
 
-    def _is_long(self, step: Floats) -> bool:
-        return self._goal.reach is not None and self._goal.reach(step) > 0.02
+    def _is_long(self, step: Floats, least: float = 0.02) -> bool:
+        return self._goal.reach is not None and self._goal.reach(step) > least
 
     def _dispersion(self, point: Point) -> float:
         """The size of the loss that one squared standard error stands for."""
