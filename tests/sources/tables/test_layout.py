@@ -23,6 +23,8 @@ SPELLINGS = {
     "padded quotes": 'x, town, y\n1.5, "São Paulo" , 10\n2.5, "Köln", 20\n4, "Oslo", 35\n',
     "spaces": 'town  x\ty\n "São Paulo"  1.5 10\nKöln   2.5  20 \nOslo 4 35\n',
     "title": "Sales, 2024\n\n" + CLEAN,
+    "title as wide as the tabs": "Sales by town\n" + CLEAN.replace(",", "\t"),
+    "title with a comma": "Sales, 2024\n" + CLEAN.replace(",", ";").replace(".", ","),
     "padded title": "Sales,,\n,,\n" + CLEAN,
     "comments": "# a, b, c\n# by: me\n" + CLEAN,
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -110,6 +112,11 @@ def test_the_header_and_the_rows_are_found(read, text, names, rows):
 def test_a_faulty_file_is_refused_with_its_cause(read, content, message):
     with pytest.raises(LinealError, match=message):
         read(content)
+
+
+def test_a_long_preamble_does_not_choose_the_separator(read):
+    table = read("# a, b; c\n" * 40 + "x|y\n" + "1.5|2\n" * 60)
+    assert (list(table.names), table.rows) == (["x", "y"], 60)
 
 
 def test_options_overrule_the_file(read, cells):

@@ -48,7 +48,7 @@ class _Parser:
         below = head.split("\n", skipped)[-1] if head.count("\n") >= skipped else ""
         one_column = below.partition("\n")[0].strip().strip('"') in reading.types
         self.separator = reading.options.separator or (
-            "\t" if one_column and len(reading.types) == 1 else find_separator(below, source)
+            "\t" if one_column and len(reading.types) == 1 else find_separator(below)
         )
         self.spaced = self.separator == WHITESPACE
         if self.spaced:

@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any, BinaryIO
 
@@ -18,6 +17,7 @@ HEAD_BYTES = 2**20
 MAX_LINE = 2**24
 _LAYOUT_BYTES = 2**12  # The least that shows a header or a footer whole.
 _SEPARATORS = "\t;|,"
+_ANY = _SEPARATORS + WHITESPACE
 
 
 def undecodable(source: str) -> LinealError:
@@ -85,25 +85,20 @@ def _read_rows(file: IO[Any], size: int | None, source: str) -> bytes:
     return b"".join(parts)
 
 
-def find_separator(head: str, source: str) -> str:
-    """What csv.Sniffer makes of the typical rows and the line above them."""
-    lines = [line for line in re.sub(r'"[^"]*"', "q", head).split("\n")[:100] if line.strip()]
-    # Only the punctuation is shown to it, with a run of blanks as one space.
-    marks = [re.sub(f"[^{_SEPARATORS}]+", "", line) for line in lines]
-    shapes = [mark + " " * (len(line.split()) - 1) for mark, line in zip(marks, lines, strict=True)]
-    sizes = [len(mark) or -len(shape) for mark, shape in zip(marks, shapes, strict=True)]
-    usual = Counter(reversed(sizes)).most_common(1)[0][0] if sizes else 0
-    if not usual:
-        return ","  # One column.
-    typical = [at for at, size in enumerate(sizes) if size == usual]
-    is_data = re.search(r"(?<![^\s,;|])-?\d", lines[typical[0]])
-    above = [typical[0] - 1] if typical[0] and is_data else []
+def find_separator(head: str) -> str:
+    """What csv.Sniffer makes of the punctuation of the first lines and of a row further down."""
+    lines = [line for line in re.sub(r'"[^"]*"', "q", head).split("\n") if line.strip()]
+    # The sniffer weighs ten lines at a time. The row has a say in the first, and outvotes titles.
+    shown = lines[:9] + lines[len(lines) // 2 :][:1] * 250
     sniffer = csv.Sniffer()
-    sniffer.preferred = [*_SEPARATORS, WHITESPACE]
-    sample = "\n".join(f"q{shapes[at]}" for at in above + (typical * 29)[:29])
+    sniffer.preferred = list(_ANY)
     try:
-        return sniffer.sniff(sample, _SEPARATORS + WHITESPACE).delimiter
-    except csv.Error as error:
-        raise LinealError(
-            f"Cannot tell what separates the columns of {source}. Pass --separator."
-        ) from error
+        return sniffer.sniff("\n".join(map(_punctuation, shown)), _ANY).delimiter
+    except csv.Error:
+        return ","  # One column.
+
+
+def _punctuation(line: str) -> str:
+    """The marks that could separate cells, with a space for each run of blanks."""
+    blanks = len(line.split()) - 1 if WHITESPACE in line else 0
+    return "q" + re.sub(f"[^{_SEPARATORS}]+", "", line) + WHITESPACE * blanks
