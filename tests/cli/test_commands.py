@@ -145,3 +145,25 @@ def test_a_published_file_gives_its_fit_with_no_flags(run, entry):
     found = run("fit", INDEX.parent / entry["file"], formula, "--model", "linear", "--json").json
     assert found["stats"]["nobs"] == expected["rows_used"]
     np.testing.assert_allclose(found["coef"], [expected["intercept"], *expected["coef"]], rtol=1e-8)
+
+
+def test_predict_says_what_it_skipped(run):
+    run(*FIT, "--save", "m.json")
+    Path("new.csv").write_text("debt_ratio,region\n0.2,west\n0.3,east\n\nChecked by hand\n")
+    scored = run("predict", "m.json", "new.csv")
+    assert len(scored.out.splitlines()) == 3
+    assert scored.err.startswith("Note: Skipped a footnote at line 5")
+
+
+def test_a_terminal_shows_a_warning_once(run, monkeypatch):
+    Path("gap.csv").write_text("y,x\n1,1\n2,\n2,3\n5,4\n")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    shown = run("fit", "gap.csv", "y ~ x")
+    assert (shown.out + shown.err).count("Dropped 1 of 4 rows") == 1
+
+
+def test_the_unit_of_a_date_is_stated_and_stats_are_plain(run):
+    Path("days.csv").write_text("y,day\n1,2024-01-01\n3,2024-01-02\n4,2024-01-04\n")
+    shown = run("fit", "days.csv", "y ~ day", "--json").json
+    assert shown["notes"] == ["'day' is counted in days since 1970-01-01."]
+    assert json.loads(json.dumps(lineal.fit("y ~ day", "days.csv").stats)) == shown["stats"]

@@ -1,6 +1,7 @@
 """Bad input gets an error that names the cause."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import lineal
@@ -93,3 +94,22 @@ def test_too_many_coefficients_are_refused_before_their_hessian_is_made():
     levels = np.arange(60_000) % 20_000
     with pytest.raises(lineal.LinealError, match=r"20,000 coefficients.*penalty"):
         lineal.fit("y ~ C(level)", {"level": levels, "y": np.sin(levels)})
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"model": "poisson"}, "Use family='poisson'"),
+        ({"link": "probit"}, "family='binomial'"),
+        ({"exposure": "x"}, "family='poisson'"),
+    ],
+)
+def test_a_missing_family_is_named_as_the_remedy(options, remedy):
+    with pytest.raises(lineal.LinealError, match=remedy):
+        lineal.fit("y ~ 1", {"y": [0, 1, 1, 0], "x": [1, 2, 3, 4]}, **options)
+
+
+def test_declared_classes_that_differ_by_case_are_refused():
+    y = pl.Series(["Yes", "yes", "no", "no"], dtype=pl.Enum(["no", "yes", "Yes"]))
+    with pytest.raises(lineal.LinealError, match="differ only by case"):
+        lineal.fit("y ~ 1", {"y": y})

@@ -107,3 +107,30 @@ def test_class_weights_are_row_weights():
     assert_allclose(
         balanced.coef, lineal.fit("y ~ x", LABELLED | {"w": 1 / share}, weights="w").coef
     )
+
+
+def test_a_level_in_another_case_is_scored_as_itself_unless_taken_as_written():
+    fit = lineal.fit("y ~ group", TABLE)
+    assert_allclose(fit.predict({"group": ["B", "c."]}), fit.predict({"group": ["b", "c"]}))
+    with pytest.raises(lineal.LinealError, match="'B'"):
+        lineal.fit("y ~ C(group)", TABLE).predict({"group": "B"}, unseen="error")
+
+
+def test_a_last_row_of_empty_cells_gets_its_null(tmp_path):
+    (path := tmp_path / "new.csv").write_text("x,group\n1,a\n,\n\n")
+    with pytest.warns(lineal.MissingDataWarning, match="1 of 2 rows"):
+        predicted = lineal.fit("y ~ x + group", TABLE).predict(path)
+    assert np.isnan(predicted).tolist() == [False, True]
+
+
+def test_factor_is_a_category():
+    data = {"y": [1.0, 2, 4, 5], "k": [1, 1, 3, 3]}
+    fit = lineal.fit("y ~ factor(k)", data)
+    assert fit.terms == ["Intercept", "factor(k)[T.3]"]
+    assert_allclose(fit.predict({"k": 3}), 4.5)
+
+
+def test_marginal_effects_have_errors_in_any_units():
+    data = {"y": TABLE["y"], "x": TABLE["x"] * 1e-170}
+    fit = lineal.fit("y ~ x", data)
+    assert_allclose(fit.marginal_effects(data)["se"], fit.se[1])

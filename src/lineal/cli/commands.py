@@ -15,7 +15,7 @@ import lineal
 from lineal.cli.flags import parsed, with_flags
 from lineal.cli.progress import progress_bar
 from lineal.model.options import READING, SPECS, Options
-from lineal.runtime.errors import LinealError, MissingDataWarning
+from lineal.runtime.errors import LinealError, LinealWarning, MissingDataWarning
 
 if TYPE_CHECKING:
     from lineal.model.result import Fit
@@ -72,6 +72,8 @@ def fit(
         raise LinealError('The file comes first: lineal fit FILE "y ~ x".')
     _check_outputs(save, report, data)
     given = parsed(options)
+    if sys.stdout.isatty() and not as_json:  # The summary ends with them, on the same screen.
+        warnings.simplefilter("ignore", LinealWarning)
     _load_compiler_meanwhile(data)
     with (
         progress_bar("Fitting"),
@@ -148,7 +150,10 @@ def predict(
     from lineal.model.scored import write_scored
 
     with progress_bar("Scoring", wanted=bool(output) or not sys.stdout.isatty()):
-        write_scored(lineal.load(model), data, output, model, scale, unseen, **parsed(options))
+        result = lineal.load(model)
+        notes = write_scored(result, data, output, model, scale, unseen, **parsed(options))
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)
 
 
 @app.command()
@@ -199,8 +204,8 @@ def _print(result: "Fit", as_json: bool) -> None:
 
     trace = None if result.trace is None else result.trace.table()
     if as_json:
-        names = ("model", "terms", "coef", "se", "status", "classes", "aliased", "notes")
-        fields = {name: getattr(result, name) for name in names} | {"stats": dict(result.stats)}
+        names = ("model", "terms", "coef", "se", "stats", "status", "classes", "aliased", "notes")
+        fields = {name: getattr(result, name) for name in names}
         _print_json(fields if trace is None else fields | {"trace": trace.to_dicts()})
     else:
         print(result.summary() if trace is None else f"{result.summary()}\n\n{frame_text(trace)}")

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from unicodedata import normalize
 
 from lineal.formula.factors import CategoryOptions, Factor
-from lineal.formula.levels import MISSING, Levels, level_name, level_number
+from lineal.formula.levels import MISSING, Levels, level_name, level_number, plain_spelling
 from lineal.formula.syntax import write_name
 from lineal.formula.variables import merged_kind
 from lineal.runtime.errors import LinealError, listing, quoted, suggestion
@@ -24,8 +23,7 @@ def refuse_identifier(name: str, levels: int, rows: int) -> None:
 def refuse_case_variants(name: str, levels: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for level in levels:
-        plain = normalize("NFKC", level).casefold().rstrip(".")
-        if (other := spellings.setdefault(plain, level)) != level:
+        if (other := spellings.setdefault(plain_spelling(level), level)) != level:
             raise LinealError(
                 f"Column {quoted(name)} has both {quoted(other)} and {quoted(level)}, which differ "
                 "only by case or a full stop. Spell them alike or, if they are different "

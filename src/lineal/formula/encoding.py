@@ -88,7 +88,8 @@ class Encoding:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the fit should know about its columns."""
-        return [
+        dates = [name for name in self._quantities if self.variables[name].kind == "date"]
+        return [f"{quoted(name)} is counted in days since 1970-01-01." for name in dates] + [
             f"{quoted(factor.label)} has only one level, {quoted(levels.names[0])}, so it has no "
             "effect to estimate."
             for factor in self._factors

@@ -1,10 +1,11 @@
 """Categories: counting them, naming numbers as levels, and matching new values to old levels."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from math import isfinite
+from unicodedata import normalize
 
 import numpy as np
 
@@ -39,6 +40,11 @@ def level_number(text: str) -> float | None:
         return float(text) if isfinite(float(text)) and "_" not in text else None
     except ValueError:
         return None
+
+
+def plain_spelling(label: str) -> str:
+    """A label without what typists vary: case, width and a final full stop."""
+    return normalize("NFKC", label).casefold().rstrip(".")
 
 
 def as_labels(column: Column) -> Labels:
@@ -97,6 +103,13 @@ def ordered(names: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
     return sorted(names, key=lambda name: (name == MISSING, place.get(name, 0), name))
 
 
+def _unique_places(keys: Iterable[Hashable]) -> dict[Hashable, int]:
+    places: dict[Hashable, int] = {}
+    for i, key in enumerate(keys):
+        places[key] = -1 if key in places else i  # "01" and "1" leave 1.0 ambiguous.
+    return places
+
+
 @dataclass(frozen=True)
 class Levels:
     """The levels of a categorical factor in order, with their rows in training."""
@@ -111,11 +124,12 @@ class Levels:
         return {name: i for i, name in enumerate(self.names)}
 
     @cached_property
-    def _by_number(self) -> dict[float | None, int]:
-        found: dict[float | None, int] = {}
-        for i, number in enumerate(map(level_number, self.names)):
-            found[number] = -1 if number in found else i  # "01" and "1" leave 1.0 ambiguous.
-        return found | {None: -1}
+    def _by_number(self) -> dict[Hashable, int]:
+        return _unique_places(map(level_number, self.names)) | {None: -1}
+
+    @cached_property
+    def _by_spelling(self) -> dict[Hashable, int]:
+        return _unique_places(map(plain_spelling, self.names))
 
     def find(self, name: str, is_number: bool = False) -> int:
         """The place of a level, or -1. A number matches however it is written."""
@@ -124,6 +138,11 @@ class Levels:
         if place < 0 and (is_number or self.numeric):
             return self._by_number.get(level_number(name), -1)
         return place
+
+    def match(self, name: str) -> int:
+        """As `find`, or else the one level that training would have taken for the same label."""
+        place = self.find(name)
+        return place if place >= 0 else self._by_spelling.get(plain_spelling(name), -1)
 
     def name_numbers(self, column: Numbers) -> Labels:
         """Numbers spelled as these levels are, for text that arrives as numbers."""

@@ -54,7 +54,8 @@ class Node(NamedTuple):
     @property
     def function(self) -> str:
         """What a call calls, without NumPy's prefix. Empty for other nodes."""
-        return self.value.removeprefix("np.").removeprefix("numpy.") if self.kind == "call" else ""
+        name = self.value.removeprefix("np.").removeprefix("numpy.") if self.kind == "call" else ""
+        return "C" if name in ("factor", "as.factor") else name
 
     @property
     def number(self) -> float:

@@ -68,7 +68,7 @@ def marginal_effects(fit: "Fit", data: Any, level: float) -> pl.DataFrame:
         averages = (sums / labelled.source.totals.weight).reshape(-1, 1 + coef.size)
     estimate, se = averages[:, 0], np.full(len(averages), np.nan)
     if fit.estimate.factor is not None:
-        se = np.linalg.norm(averages[:, 1:] @ fit.covariance_root(), axis=1)
+        se = np.hypot.reduce(averages[:, 1:] @ fit.covariance_root(), axis=1, initial=0)
         if fit.estimate.infinite is not None:  # An effect that rests on an infinite estimate.
             endless = {fit.terms[j] for j in np.flatnonzero(fit.estimate.infinite.any(axis=0))}
             se[np.repeat([name in endless for name in names], len(se) // len(names))] = np.nan

@@ -249,6 +249,12 @@ def _is_exact(o: Options) -> bool:
 _CONDITIONS: list[tuple[tuple[str, ...], Any, str]] = [
     (("power",), lambda o: o.family == "tweedie", "family='tweedie'"),
     (("theta",), lambda o: o.family == "negative_binomial", "family='negative_binomial'"),
+    (("exposure",), lambda o: o.family or o.link, "a family, such as family='poisson'"),
+    (
+        ("link",),
+        lambda o: o.family or o.link not in ("logit", "probit", "cloglog"),
+        "a family, such as family='binomial'",
+    ),
     (("theta", "learning_rate"), lambda o: 0 not in (o.theta, o.learning_rate), "to be above 0"),
     (
         ("firth", "positive"),
@@ -310,7 +316,9 @@ def _checked(name: str, value: Any) -> Any:
         expected = listing(spec.choices) if spec.choices else "text, such as a column's name"
         raise LinealError(f"{name} must be {expected}, not a {type(value).__name__}.")
     if spec.choices and value not in spec.choices:
-        raise LinealError(f"{name} cannot be {quoted(value)}. {suggestion(value, spec.choices)}")
+        meant = [f"Use {key}={quoted(value)}." for key in SPECS if value in SPECS[key].choices]
+        hint = meant[0] if len(meant) == 1 else suggestion(value, spec.choices)
+        raise LinealError(f"{name} cannot be {quoted(value)}. {hint}")
     return value
 
 

@@ -161,13 +161,13 @@ def settle(
             f"The response {quoted(name)} has {fault}, and classes are at most {MOST_CLASSES:,} "
             "labels or whole numbers. For a quantity, use model='linear' or model='glm'."
         )
-    if "text" in kinds and not as_written:
+    if text and not as_written:
         refuse_case_variants(name, labels)
     return Response(name, _typed(labels, kinds, as_written)).arranged(options), options
 
 
 def _automatic(options: Options, classes: bool) -> str:
-    if options.family or options.link:
+    if options.family or options.link or options.exposure:
         return "glm"
     return "logistic" if classes else "linear"
 

@@ -2,9 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
 from functools import cached_property
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,8 +69,8 @@ class Fit:
         return self.estimate.status
 
     @property
-    def stats(self) -> Mapping[str, float]:
-        return MappingProxyType(self.estimate.stats)
+    def stats(self) -> dict[str, float]:
+        return dict(self.estimate.stats)
 
     @property
     def notes(self) -> list[str]:
@@ -84,9 +82,9 @@ class Fit:
         return [self.schema.terms[j] for j in self.estimate.aliased]
 
     @property
-    def details(self) -> Mapping[str, Any]:
+    def details(self) -> dict[str, Any]:
         """Arrays that are particular to the model, such as Fisher's axes or a curve from cv."""
-        return MappingProxyType(self.estimate.details)
+        return dict(self.estimate.details)
 
     @property
     def trace(self) -> "Trace | None":

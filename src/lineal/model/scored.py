@@ -37,15 +37,26 @@ def write_scored(
     scale: str,
     unseen: str,
     **options: Any,
-) -> None:
-    """Score a file into another, or to standard output. `protected` may not be overwritten."""
+) -> list[str]:
+    """Score a file into another, or to standard output, and say how it was read.
+
+    `protected` may not be overwritten.
+    """
+    notes: dict[str, None] = {}
+
+    def noted(tables: Iterable[DataTable]) -> Iterator[DataTable]:
+        for table in tables:
+            yield table
+            notes.update(dict.fromkeys(table.notes))
+
     machine = Options.checked({name: options.pop(name, None) for name in ("memory", "threads")})
     with (
         threads.limited(machine.threads),
         closing(_tables(fit, data, machine.memory, options)) as tables,
     ):
-        frames = scored_chunks(fit, tables, scale, unseen)
+        frames = scored_chunks(fit, noted(tables), scale, unseen)
         write_tables(frames, output, [protected, *expand_paths(data)])
+    return list(notes)
 
 
 def _tables(

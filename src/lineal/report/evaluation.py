@@ -8,7 +8,7 @@ import numpy as np
 
 from lineal.inference.metrics import Ranking
 from lineal.report.layout import Figures, Grid, Part, Prose, as_html, as_text, number
-from lineal.report.summary import threshold_rule
+from lineal.report.summary import row_count, threshold_rule
 from lineal.runtime.errors import printable, quoted
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Evaluation(Mapping[str, Any]):
 
     def _description(self) -> Iterator[str]:
         fit, weights = self.fit, self.fit.options.weights
-        rows = f"{self['nobs']:,.10g} rows" + f", weighted by {quoted(weights)}" * bool(weights)
+        rows = row_count(self["nobs"]) + f", weighted by {quoted(weights)}" * bool(weights)
         yield (
             f"{self.folds}-fold cross-validation on {rows}."
             if self.folds

@@ -29,6 +29,7 @@ _STATISTICS = {
     "f_statistic": "F statistic",
     "deviance": "Deviance",
     "null_deviance": "Null deviance",
+    "dispersion": "Dispersion",
     "df_resid": "Residual df",
     "loglik": "Log-likelihood",
     "aic": "AIC",
@@ -83,10 +84,14 @@ def model_name(fit: "Fit") -> str:
     return _TITLES[fit.model]
 
 
+def row_count(nobs: float) -> str:
+    return f"{nobs:,.10g} row{'s' * (nobs != 1)}"
+
+
 def description(fit: "Fit") -> Iterator[str]:
     """Sentences on the rows, the classes, the errors and the solver."""
     options, stats, classes = fit.options, fit.stats, fit.classes
-    rows = f"{stats['nobs']:,.10g} rows"
+    rows = row_count(stats["nobs"])
     rows += f" ({stats['rows_dropped']:,} dropped)" if stats.get("rows_dropped") else ""
     extras = [f"{options.weight_kind} weights {quoted(options.weights)}"] * bool(options.weights)
     extras += [

@@ -119,7 +119,7 @@ def test_rows_that_cannot_be_used_are_counted_once_and_change_nothing(rows):
     fit = lineal.fit("pet ~ x + g", rows, weights="w")
     bad = {"x": [None, 1.0, 1.0, 1.0, 1.0, None], "g": ["a", "new", "a", "a", "a", "a"]}
     bad |= {"pet": ["dog", "dog", "newt", None, "cat", "cat"], "w": [1, 1, 1, 1, -1, 0]}
-    with pytest.warns(MissingDataWarning, match="5 of 405 rows.*does not know") as caught:
+    with pytest.warns(MissingDataWarning, match="5 of 405 rows.*none of 'cat', 'dog'") as caught:
         found = fit.evaluate(pl.concat([pl.DataFrame(bad), rows], how="diagonal"))
     assert len(caught) == 1
     assert figures(found) == pytest.approx(figures(fit.evaluate(rows)) | {"rows_dropped": 5})

@@ -49,7 +49,9 @@ def evaluate(
     rows, lost, causes = (found.sums[name] for name in ("rows", "lost", "causes"))
     if not rows:
         reasons = "; ".join(f"{cause} ({count:,})" for cause, count in causes.items())
-        raise LinealError(f"No row can be evaluated: {reasons or 'there is none with any weight'}.")
+        raise LinealError(
+            f"No row can be evaluated: {reasons or 'the data is empty, or its weights are zero'}."
+        )
     if lost:
         scoring.warn_unscored(lost, rows + lost, causes)
     return Evaluation(

@@ -16,7 +16,7 @@ from lineal.model.rows import numbers_of
 from lineal.objective.batch import Batch
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats, Integers, Mask
-from lineal.runtime.errors import LinealError, quoted
+from lineal.runtime.errors import LinealError, listing, quoted
 from lineal.sources.opening import HeldData
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def responses(fit: "Fit", table: Table) -> tuple[Floats, Floats, dict[str, Mask]
         labels, text = as_labels(column), isinstance(column, Labels)
         found = [response.find(level if text else level_number(level)) for level in labels.levels]
         y = np.append(np.maximum(found, 0) if response.pooled else found, np.nan)[labels.codes]
-        problems = {f"{name} is a class that the model does not know": y < 0}
+        problems = {f"{name} is none of {listing(response.classes, 4)}": y < 0}
     else:
         assert fit.family is not None
         y = response.encode(column, table)

@@ -64,6 +64,8 @@ class GridTable(DataTable):
         """Keep only the data. `fields` counts the cells that each line really had."""
         blank = self.blank_rows()
         end = self._data_end(blank, fields, whole=first) if last else self.rows
+        if self.reading.types and fields is not None and blank[end:].all():
+            end = max(end, int(np.flatnonzero(fields > 1).max(initial=-1)) + 1)
         # A row of empty cells is still a row to score, and in one column it is only a gap.
         if len(self.names) == 1:
             blank[:] = False
