@@ -137,7 +137,8 @@ class Diagonal(_PerClass):
     def squared_error(self, step: Floats, decrement: float) -> float:
         """The decrement adds up the errors of very many coefficients, so look at the worst one."""
         worst = float((step * step * self.diagonal[-len(step) :]).max())
-        return min(max(3 * worst, decrement / 100), decrement) * self.slack
+        spread_over = min(step.size / 300, 100)
+        return min(max(3 * worst, decrement / spread_over), decrement) * self.slack
 
 
 class Memory:
