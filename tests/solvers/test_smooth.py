@@ -129,3 +129,23 @@ def test_rows_of_weight_zero_count_for_nothing_and_cause_no_copy(kind):
     assert peak < X.nbytes / 4
     np.testing.assert_allclose([among.coef, among.se], [alone.coef, alone.se], rtol=1e-6)
     assert dict(among.stats) == pytest.approx(dict(alone.stats))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "gamma", "tweedie"])
+@pytest.mark.parametrize("options", [{}, {"inference": False}, {"solver": "newton"}, {"alpha": 1}])
+def test_a_start_that_is_already_the_optimum(family, options):
+    y = np.array([1, 0, 0, 1] * 2) + (family == "gamma")
+    power = 1.5 if family == "tweedie" else None
+    fit = lineal.fit("y ~ x", {"y": y, "x": np.arange(8)}, family=family, power=power, **options)
+    assert fit.status == "converged"
+    np.testing.assert_allclose(fit.predict({"x": [0, 7]}), y.mean())
+
+
+def test_ridge_on_a_rough_metric_with_few_correlated_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 150)) + 10 * rng.normal(size=(4000, 1))
+    y = rng.gamma(4, np.exp(X[:, 0] / 20))
+    rough = lineal.GLM("gamma", alpha=1e-6).fit(sp.csr_matrix(X), y).fit_
+    exact = lineal.GLM("gamma", alpha=1e-6, solver="newton").fit(X, y).fit_
+    se = lineal.GLM("gamma", inference=True).fit(X, y).fit_.se
+    assert np.abs((rough.coef - exact.coef) / se).max() < 1e-3

@@ -1,11 +1,12 @@
 """Tail areas and quantiles: Student's t where the dispersion was estimated, else the normal."""
 
 import math
+from numbers import Real
 
 import numpy as np
 
 from lineal.runtime.arrays import Floats
-from lineal.runtime.errors import LinealError
+from lineal.runtime.errors import LinealError, quoted
 
 
 def p_values(statistic: Floats, df: float) -> Floats:
@@ -19,8 +20,8 @@ def p_values(statistic: Floats, df: float) -> Floats:
 
 def critical_value(level: float, df: float) -> float:
     """The number of standard errors on each side of an interval at this level."""
-    if not 0 < level < 1:
-        raise LinealError(f"level must lie between 0 and 1, such as 0.95, and is {level}.")
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise LinealError(f"level must lie between 0 and 1, such as 0.95, and is {quoted(level)}.")
     if math.isinf(df):
         from statistics import NormalDist
 

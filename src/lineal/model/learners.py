@@ -16,7 +16,14 @@ from lineal.objective.batch import Batch
 from lineal.objective.sweep import SMALL_CELLS
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats
-from lineal.runtime.errors import ConvergenceWarning, SeparationWarning, listing, warn
+from lineal.runtime.errors import (
+    ConvergenceWarning,
+    LinealError,
+    SeparationWarning,
+    listing,
+    quoted,
+    warn,
+)
 from lineal.sources.source import Source
 
 
@@ -39,9 +46,18 @@ def run(task: Task, schema: Schema, notes: Sequence[Note] = ()) -> Fit:
     if not small or design.columns > 100:
         import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be held.
     # On matrices this narrow, BLAS starts no threads of its own.
-    with nullcontext() if small and design.columns <= 24 else threads.serial_blas():
+    with (
+        np.errstate(all="ignore"),
+        nullcontext() if small and design.columns <= 24 else threads.serial_blas(),
+    ):
         task.source = weighted_by_class(task.source, task.response, task.options)
+        _require_ordinary_size(task)
         estimate = learn(task)
+    if not (finite := np.isfinite(estimate.coef).all(axis=0)).all():
+        raise LinealError(
+            f"The coefficient of {quoted(task.terms[int(finite.argmin())])} is beyond the range of "
+            "float64. Give the columns in other units."
+        )
     estimate.details["response_sum"] = task.source.totals.response
     estimate.notes[:0] = notes
     if estimate.infinite is not None:
@@ -55,6 +71,19 @@ def run(task: Task, schema: Schema, notes: Sequence[Note] = ()) -> Fit:
         if category is not None:
             warn(text, category)
     return Fit(schema, estimate)
+
+
+def _require_ordinary_size(task: Task) -> None:
+    """Sums of squares of the response must neither overflow nor vanish."""
+    if task.response.classes:
+        return
+    example = task.source.example
+    y = example.y if example.weight is None else example.y[example.weight > 0]
+    if len(y) and (size := max(y.max(), -y.min())) and not 1e-140 < size < 1e140:
+        raise LinealError(
+            f"The response {quoted(task.response.name)} is of size {size:.0e}, and its squares "
+            "are beyond the range of float64. Give it in other units."
+        )
 
 
 def weighted_by_class(source: Source, response: Response, options: Options) -> Source:

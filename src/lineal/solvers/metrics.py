@@ -14,7 +14,7 @@ from lineal.solvers.problem import Point, Problem
 class Metric(ABC):
     """`slack` is how many times too large its curvature may be in any direction."""
 
-    slack = 3.0
+    slack = 12.0
     crude = True  # Its overall scale is worth learning from the steps taken.
 
     @abstractmethod
@@ -137,8 +137,8 @@ class Diagonal(_PerClass):
     def squared_error(self, step: Floats, decrement: float) -> float:
         """The decrement adds up the errors of very many coefficients, so look at the worst one."""
         worst = float((step * step * self.diagonal[-len(step) :]).max())
-        spread_over = min(step.size / 300, 100)
-        return min(max(3 * worst, decrement / spread_over), decrement) * self.slack
+        spread_over = min(step.size / 150, 400)
+        return min(max(worst, decrement / spread_over), decrement) * self.slack
 
 
 class Memory:

@@ -54,11 +54,10 @@ class Judge:
         self.error = metric.squared_error(step, decrement) / dispersion
         if metric.crude:  # Count all the steps still to come, and not just this one.
             self.error /= 1 - self._rate(decrement)
+        gain = self.error / before if 0 < self.error < before < math.inf else 1.0
         # The last step gains as the one before did, though not past what the metric's slack allows.
-        trusted = metric.slack <= 2 and not goal.hessian and 0 < self.error < before < math.inf
-        self.distance = (
-            self.error * (max(self.error / before, 1 / 16) if trusted else 1) / goal.tolerance
-        )
+        trusted = metric.slack <= 2 and not goal.hessian
+        self.distance = self.error * (max(gain, 1 / 16) if trusted else 1) / goal.tolerance
         slow = self.error > 0.2 * before
         self.slow_steps = self.slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
         at_rounding = fresh and slow and (self.error < 1e-9 or _is_within(1e-12, step, point))
@@ -66,7 +65,7 @@ class Judge:
         early = max(1e-3, 1e-4 * point.value / dispersion)
         creeping = self.slow_steps >= 3 and self.error < (early, 1e-3, 0)[goal.false_alarms]
         # The next point is expected to pass, so have its Hessian ready.
-        self.wants_exact = goal.hessian and self.distance * min(self.error / before, 1) <= 1
+        self.wants_exact = goal.hessian and self.distance * gain <= 1
         # A rough metric creeps on healthy problems too, but not with steps as long as a drift's.
         if (close or creeping) and self._is_long(step, 0.02 if close or fresh else 0.3):
             self.wants_exact = True
