@@ -29,6 +29,7 @@ def summed_slope(loss: Loss, coef: Floats, batch: Batch, derivative: Design) -> 
     return _summed(batch, effect, [(bend, batch.design), (slope, derivative)])
 
 
+@np.errstate(all="ignore")
 def _surface(loss: Loss, eta: Floats, change: Floats) -> tuple[Floats, Floats, Floats]:
     """mu[outcome, row], its slope in each score, and how that slope moves along `change`."""
     if isinstance(loss, Family):
@@ -41,6 +42,7 @@ def _surface(loss: Loss, eta: Floats, change: Floats) -> tuple[Floats, Floats, F
     return p, slope, slope * change[:, None] - p[:, None] * (p * change)[1:]
 
 
+@np.errstate(all="ignore")
 def _summed(batch: Batch, values: Floats, parts: list[tuple[Floats, Design]]) -> Floats:
     weight = batch.weights()
     gradient = sum(design.rmatvec((by * weight).reshape(-1, batch.rows)) for by, design in parts)

@@ -8,8 +8,8 @@ import numpy as np
 from lineal.runtime.arrays import Floats
 from lineal.solvers.problem import Problem
 
-# Minimises a problem from a start, and gives the coefficients and the value there.
-Minimiser = Callable[[Problem, Floats], tuple[Floats, float]]
+# Minimises a problem from a start, and gives the coefficients and the value there, or None.
+Minimiser = Callable[[Problem, Floats], tuple[Floats, float] | None]
 
 
 def profile_limit(
@@ -23,34 +23,44 @@ def profile_limit(
     """Where the least value, with one coefficient held fixed, has risen by `rise`.
 
     `coef` is the optimum in the user's units and `place` is (score, column of the basis). The
-    search goes in the direction of `first_step`, and gives infinity if the value never rises.
+    search goes in the direction of `first_step`, and gives infinity if the value never rises, or
+    NaN if it cannot be followed that far.
     """
     from scipy.optimize import brentq
 
+    if not rise > 0:  # The fit is exact, or has no rows to spare.
+        return math.nan
     problem, (score, column), per_unit = _isolate(problem, place)
     estimate = float(coef[score, problem.basis.kept[place[1]]])
     best = problem.basis.from_user(coef)
-    lowest, solved = problem.evaluate(best).value, {0.0: best}
+    lowest = problem.evaluate(best).value
+    solved, values = {0.0: best}, {0.0: lowest}
 
     def excess(distance: float) -> float:
-        if distance == 0:
-            return -math.sqrt(rise)
-        near = sorted(solved, key=lambda known: abs(known - distance))[:2]
-        start = solved[near[0]].copy()
-        if len(near) == 2:  # The path of the other coefficients is nearly straight.
-            start += (start - solved[near[1]]) * (distance - near[0]) / (near[0] - near[1])
-        start[score, column] = best[score, column] + distance * per_unit
-        if not problem.evaluate(start).finite:
-            return math.sqrt(rise)
-        solved[distance], value = minimise(problem, start)
-        return math.sqrt(max(value - lowest, 0)) - math.sqrt(rise)
+        """Positive beyond the limit, and where the other coefficients cannot be found from here."""
+        if distance not in values:
+            near = sorted(solved, key=lambda known: abs(known - distance))[:2]
+            start = solved[near[0]].copy()
+            if len(near) == 2:  # The path of the other coefficients is nearly straight.
+                start += (start - solved[near[1]]) * (distance - near[0]) / (near[0] - near[1])
+            start[score, column] = best[score, column] + distance * per_unit
+            found = minimise(problem, start) if problem.evaluate(start).finite else None
+            if found is None:
+                return math.sqrt(rise)
+            solved[distance], values[distance] = found
+        return math.sqrt(max(values[distance] - lowest, 0)) - math.sqrt(rise)
 
-    inner, outer = 0.0, first_step
-    for _ in range(45):
-        if excess(outer) > 0:
-            return estimate + brentq(excess, inner, outer, xtol=1e-10 * abs(first_step))
-        inner, outer = outer, outer * 1.6
-    return math.copysign(math.inf, first_step)
+    inner, stride = 0.0, first_step
+    for _ in range(60):
+        outer = inner + stride
+        if excess(outer) <= 0:
+            inner, stride = outer, stride * 1.6
+        elif outer in values:
+            root = brentq(excess, inner, outer, xtol=1e-10 * abs(first_step))
+            return estimate + root if abs(excess(root)) < 1e-3 else math.nan
+        elif abs(stride := stride / 4) < 1e-9 * abs(first_step):
+            return math.nan
+    return math.copysign(math.inf, first_step) if abs(inner) > 1e9 * abs(first_step) else math.nan
 
 
 def _isolate(problem: Problem, place: tuple[int, int]) -> tuple[Problem, tuple[int, int], float]:

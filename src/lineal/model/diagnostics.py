@@ -54,6 +54,7 @@ def _measured(measure: Callable[..., dict[str, Floats]], known: Known) -> tuple[
     return known.kept, known.given, measure(known.batch)
 
 
+@np.errstate(all="ignore")
 def marginal_effects(fit: "Fit", data: Any, level: float) -> pl.DataFrame:
     """A slope for each number, and a change from the reference for each level of a category."""
     if fit.model not in LIKELIHOODS:
@@ -76,8 +77,7 @@ def marginal_effects(fit: "Fit", data: Any, level: float) -> pl.DataFrame:
     if isinstance(fitted_loss(fit), Softmax):
         columns["class"] = (fit.classes or []) * len(names)
     reach = critical_value(level, fit.degrees_of_freedom) * se
-    with np.errstate(all="ignore"):
-        columns |= {"estimate": estimate, "se": se, "statistic": estimate / se}
+    columns |= {"estimate": estimate, "se": se, "statistic": estimate / se}
     columns["p_value"] = p_values(columns["statistic"], fit.degrees_of_freedom)
     return pl.DataFrame(columns | {"low": estimate - reach, "high": estimate + reach})
 

@@ -120,14 +120,12 @@ def _with_columns(columns: Integers, batch: Batch) -> Batch:
 
 def _aic(fit: "Fit", loss: Loss, deviance: float, df: int) -> float:
     stats = fit.stats
+    if not (deviance > 0 and stats["deviance"] > 0) and loss.estimates_dispersion:
+        return math.nan  # An exact fit has no likelihood.
     if loss == SQUARED:
-        change = (
-            stats["nobs"] * math.log(deviance / stats["deviance"])
-            if stats["deviance"]
-            else math.nan
-        )
+        change = stats["nobs"] * math.log(deviance / stats["deviance"])
     else:
-        change = (deviance - stats["deviance"]) / stats.get("dispersion", 1.0)
+        change = (deviance - stats["deviance"]) / (stats.get("dispersion", 1.0) or math.nan)
     return stats["aic"] + change - 2 * df
 
 
@@ -244,9 +242,9 @@ def fitted_problem(fit: "Fit", source: Source) -> Problem:
     return problem.but(basis=find_rank(problem).basis)
 
 
-def _minimum(problem: Problem, start: Floats) -> tuple[Floats, float]:
+def _minimum(problem: Problem, start: Floats) -> tuple[Floats, float] | None:
     optimum = newton(problem, start, Goal(1e-10, steps=200), exact_schedule(problem))
-    return optimum.coef, optimum.loss
+    return (optimum.coef, optimum.loss) if optimum.ending == "converged" else None
 
 
 def _firth_minimum(problem: Problem, start: Floats) -> tuple[Floats, float]:

@@ -62,8 +62,12 @@ class Judge:
         self.slow_steps = self.slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
         at_rounding = fresh and slow and (self.error < 1e-9 or _is_within(1e-12, step, point))
         close = self.distance <= 1 or at_rounding
+        # If the other rows fit exactly, the dispersion falls as fast as a drift's decrement does.
+        gained = min(
+            self.error, decrement / self._first_value * 1e9 if self._first_value > 0 else 0
+        )
         early = max(1e-3, 1e-4 * point.value / dispersion)
-        creeping = self.slow_steps >= 3 and self.error < (early, 1e-3, 0)[goal.false_alarms]
+        creeping = self.slow_steps >= 3 and gained < (early, 1e-3, 0)[goal.false_alarms]
         # The next point is expected to pass, so have its Hessian ready.
         self.wants_exact = goal.hessian and self.distance * gain <= 1
         # A rough metric creeps on healthy problems too, but not with steps as long as a drift's.

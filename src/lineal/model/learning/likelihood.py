@@ -149,7 +149,7 @@ def _finished(prepared: smooth.Prepared, optimum: Optimum, goal: Goal, route: Ro
         problem,
         rank,
         coef,
-        2 * optimum.loss,
+        0.0 if separation and optimum.loss < 1e-15 * null.loss else 2 * optimum.loss,
         2 * null.loss,
         root,
         status,

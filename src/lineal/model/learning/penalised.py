@@ -15,8 +15,9 @@ from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.runtime.threads import serial_blas
 from lineal.solvers.penalised import routes
-from lineal.solvers.penalised.proximal import MOST_FACTORED, Found
+from lineal.solvers.penalised.proximal import Found
 from lineal.solvers.penalised.routes import Penalised
+from lineal.solvers.penalised.steps import MOST_FACTORED
 from lineal.solvers.problem import Problem
 from lineal.solvers.start import null_model
 from lineal.solvers.trace import Trace
@@ -80,7 +81,9 @@ def _estimate(task: Task, posed: Penalised, found: Found) -> Estimate:
     if posed.loss == SQUARED:
         stats["r2"] = 1 - found.loss / posed.null.loss if posed.null.loss > 0 else math.nan
     status = "converged" if found.converged else "limit"
-    return Estimate(coef, status, found.steps, math.sqrt(found.error * task.source.rows), stats)
+    return Estimate(
+        coef, status, found.steps, math.sqrt(abs(found.error) * task.source.rows), stats
+    )
 
 
 def centred(coef: Floats, posed: Penalised) -> Floats:

@@ -67,7 +67,7 @@ def describe_aliases(aliases: Sequence[Alias], task: Task) -> Note:
     terms, rows = task.terms, task.source.totals.rows
     names = listing((terms[alias.column] for alias in aliases), most=30)
     if len(terms) - len(aliases) >= rows:
-        reason = f"{counted(rows, 'row')} cannot determine more than {rows:,} coefficients"
+        reason = f"{counted(rows, 'row')} cannot determine more than {counted(rows, 'coefficient')}"
         return Note(
             f"Dropped {names}: {reason}. A penalty (alpha) would use every column.", AliasWarning
         )

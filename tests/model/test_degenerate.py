@@ -1,0 +1,49 @@
+"""Tiny tables full of ties give a fit or a LinealError, whatever the model."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import lineal
+from support import GLMS
+
+MODELS = [{"model": name} for name in ("linear", "logistic", "perceptron", "tanh", "fisher", "svm")]
+MODELS += [{"model": "glm"} | glm for glm in GLMS]
+EXTRAS = [{}] * 6 + [{"weights": "w"}, {"offset": "z"}, {"cov": "HC3"}, {"cluster": "g"}]
+EXTRAS += [{"alpha": 0.1}, {"alpha": 0.1, "l1_ratio": 1}, {"alpha": "cv", "cv": 2, "alphas": 3}]
+EXTRAS += [{"firth": True}, {"solver": "newton", "trace": True}, {"solver": "gd", "epochs": 20}]
+EXTRAS += [{"weights": "w", "weight_kind": "frequency"}, {"inference": False}]
+RIGHT_SIDES = ["1", "x", "x - 1", "x + z", "g", "g - 1", "x * g", "x + z + g", "x:g - 1"]
+
+
+def exercise(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.choice([1, 2, 3, 4, 6, 8, 12])
+    options = MODELS[rng.integers(len(MODELS))] | EXTRAS[rng.integers(len(EXTRAS))]
+    table = {name: rng.integers(0, rng.integers(1, 4), rows) for name in "xzw"}
+    table["g"] = rng.choice(list("abc"), rows)
+    positive = options.get("family") in ("gamma", "inverse_gaussian")
+    table["y"] = rng.integers(0, rng.choice([2, 2, 3, 9]), rows) + positive
+    if options["model"] in ("perceptron", "tanh"):
+        options = options | {"epochs": 20}
+    try:
+        fit = lineal.fit(f"y ~ {rng.choice(RIGHT_SIDES)}", table, **options)
+    except lineal.LinealError:
+        return None
+    assert fit.summary()
+    assert not np.isnan(fit.decision_function(table)).all()
+    methods = [fit.predict, fit.scored, fit.interval, fit.distance, fit.evaluate, fit.drop1]
+    methods += [fit.influence, fit.marginal_effects, lambda rows: fit.table()]
+    for method in methods + [lambda rows: fit.conf_int(method="profile", data=rows)] * (
+        seed % 4 == 0
+    ):
+        with contextlib.suppress(lineal.LinealError):
+            method(table)
+    return fit
+
+
+@pytest.mark.filterwarnings("ignore::lineal.LinealWarning")
+@pytest.mark.parametrize("first", range(0, 800, 200))
+def test_a_fit_or_a_lineal_error(first):
+    assert sum(exercise(seed) is not None for seed in range(first, first + 200)) > 50
