@@ -47,7 +47,8 @@ def cross_validate(task: Task, loss: Loss) -> tuple[Penalised, Choice]:
     """The problem at the chosen alpha, and how that was chosen."""
     folds, posed = folds_of(task), pose(task, loss, task.options.alphas)
     paths, alphas = _Paths(task, posed), posed.alphas
-    scores = paths.scores(folds)
+    shared = routes.route_for(posed) is routes.in_row_space and not task.options.standardize
+    scores = (_Paths(task, routes.narrowed(posed)[0]) if shared else paths).scores(folds)
     mean, error = _summary(scores)
     best = int(mean.argmin())
     one_se = int((mean <= mean[best] + error[best]).argmax())

@@ -4,6 +4,8 @@ Each move is along a column less its weighted mean, which costs only that column
 keeps the intercept optimal. Softmax takes one class at a time, and then tells the others.
 """
 
+import math
+
 import numpy as np
 
 from lineal.design.columns import compressed
@@ -12,25 +14,38 @@ from lineal.objective.penalty import elastic_net
 from lineal.objective.softmax import probabilities
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.portable import compiled
-from lineal.solvers.penalised.steps import Steps
+from lineal.solvers.penalised.steps import MOST_FACTORED, Hessian, Steps
 from lineal.solvers.problem import Point, Problem
 
 _HISTORY = 5  # Sweeps between extrapolations.
 
 
 class Coordinates(Steps):
-    """Steps for proximal Newton that never form the Hessian."""
+    """Steps for proximal Newton that form no Hessian, until sweeps have proved the dearer way."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.batch = problem, problem.source.example
         self.columns = compressed(self.batch.design, problem.basis)
+        size, entries = math.prod(problem.shape), len(self.columns[3]) * problem.shape[0]
+        direct = size**3 / 15 + entries**2 / self.batch.rows
+        self.can_factor, self.stalled = size <= MOST_FACTORED, False
+        rounds = direct / (_HISTORY * (entries + 30_000)) if self.can_factor else math.inf
+        self.rounds = int(np.clip(rounds, 20, 200))
 
     def step(self, point: Point, l1: Floats, l2: Floats, value: float) -> tuple[Floats, bool]:
+        if not self.stalled:
+            target, solved = self._descend(point, l1, l2, value)
+            self.stalled = self.can_factor and not solved
+            return target, solved
+        curved = self.problem.evaluate(point.coef, Curvature.OBSERVED)
+        return Hessian(self.problem).step(curved, l1, l2, value)
+
+    def _descend(self, point: Point, l1: Floats, l2: Floats, value: float) -> tuple[Floats, bool]:
         """Near the minimum of the model at a point, and whether it got as near as it meant to."""
         model = _Model(self, point, l1, l2)
         coef, moved = point.coef.copy(), np.zeros(model.slope.shape)
         enough = max(1e-3 * model.sweep(coef, moved, True), 1e-22 * value)
-        for _ in range(200):
+        for _ in range(self.rounds):
             history = [(coef.copy(), moved.copy())]
             for number in range(_HISTORY):
                 violation = model.sweep(coef, moved, number == 0)

@@ -19,11 +19,10 @@ from lineal.runtime.arrays import Floats
 from lineal.solvers.penalised import active_set
 from lineal.solvers.penalised.coordinate import Coordinates
 from lineal.solvers.penalised.residuals import Residuals
-from lineal.solvers.penalised.steps import Hessian, Steps
+from lineal.solvers.penalised.spectrum import Spectrum
+from lineal.solvers.penalised.steps import MOST_FACTORED, Hessian, Steps
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.trace import Trace
-
-MOST_FACTORED = 3000  # The most coefficients whose Hessian is formed.
 
 
 class Found(NamedTuple):
@@ -55,10 +54,16 @@ class Squares(NamedTuple):
     def without(self, rows: Sums) -> "Squares":
         return Squares(self.anchor, Sums(*(a - b for a, b in zip(self.sums, rows, strict=True))))  # type: ignore[operator]
 
-    def minimise(self, start: Floats, l1: Floats, l2: Floats) -> Found:
+    def minimise(
+        self, start: Floats, l1: Floats, l2: Floats, ridge: Spectrum | None, alpha: float
+    ) -> Found:
         value, (gradient,), (gram,) = self.sums
-        slope = gradient + gram @ (start - self.anchor)[0]
-        coef, solved = active_set.minimise(gram, slope, start[0], l1[0], l2[0], 1e-24 * value)
+        coef, solved = None, True
+        if ridge and alpha:
+            coef = ridge.minimum(gradient - gram @ self.anchor[0], alpha, 1e-20 * value)
+        if coef is None:
+            slope, l1, l2 = gradient + gram @ (start - self.anchor)[0], alpha * l1, alpha * l2
+            coef, solved = active_set.minimise(gram, slope, start[0], l1[0], l2[0], 1e-24 * value)
         step = coef - self.anchor[0]
         loss = value + float(step @ (gradient + gram @ step / 2))
         return Found(coef[None], max(loss, 0.0), 0.0, 1, solved)
@@ -96,13 +101,16 @@ def follow(
     basis, weight = problem.basis, np.full((problem.shape[0], 1), problem.source.totals.weight)
     l1, l2 = weight * penalty.l1 / basis.scale, weight * penalty.l2 / basis.scale**2
     recent: list[Floats] = []
+    ridge = None
+    if isinstance(model, Squares) and len(alphas) > 12 and not l1.any():
+        ridge = Spectrum(model.sums.curvature[0], l2[0])
     for k, alpha in enumerate(alphas):
         if k < len(starts):
             guesses = [basis.from_user(starts[k]), *recent[-1:]]
         else:
             guesses = [*_ahead(recent, alphas[k - 2 : k + 1]), recent[-1]]
         if isinstance(model, Squares):
-            found = model.minimise(guesses[0], alpha * l1, alpha * l2)
+            found = model.minimise(guesses[0], l1, l2, ridge, alpha)
         else:
             found = _newton(problem, model, guesses, alpha * l1, alpha * l2, tolerance, trace)
         recent = [*recent[-1:], found.coef]

@@ -11,7 +11,7 @@ stiffness ties coef to the last answer, so that it exists where l2 is zero.
 import numpy as np
 
 from lineal.objective.loss import Curvature
-from lineal.runtime.arrays import Floats
+from lineal.runtime.arrays import Floats, Mask
 from lineal.solvers import linalg
 from lineal.solvers.penalised.steps import Steps
 from lineal.solvers.problem import Point, Problem
@@ -49,15 +49,23 @@ def _solve(
     def coef_at(pull: Floats) -> Floats:
         return (pull - np.clip(pull, -l1, l1)) / ridge
 
-    pull = pull - A @ u
+    def gram(chosen: Mask) -> Floats:
+        scaled = A[chosen]
+        scaled /= np.sqrt(ridge[chosen, None])
+        return scaled.T @ scaled
+
+    pull, held, matrix = pull - A @ u, np.zeros(len(A), bool), np.eye(len(u))
     for _ in range(100):
         coef = coef_at(pull)
         mismatch = u + origin - coef @ A
         if mismatch @ mismatch <= enough:
             break
-        support = np.flatnonzero((coef != 0) | (l1 == 0))
-        scaled = A[support] / np.sqrt(ridge[support, None])
-        step = -linalg.solve(linalg.damped_cholesky(scaled.T @ scaled + np.eye(len(u))), mismatch)
+        support = (coef != 0) | (l1 == 0)
+        if 2 * np.count_nonzero(support != held) > np.count_nonzero(support):
+            matrix = np.eye(len(u)) + gram(support)
+        else:
+            matrix += gram(support & ~held) - gram(held & ~support)
+        held, step = support, -linalg.solve(linalg.damped_cholesky(matrix), mismatch)
         turn, length = A @ step, 1.0
         if (np.sign(coef_at(pull - turn)) == np.sign(coef))[l1 > 0].all():
             return u + step, coef_at(pull - turn)  # The signs held, so the step was exact.

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from lineal.design.matrix import Design
 from lineal.objective.families import SQUARED, Family
 from lineal.objective.loss import Loss
 from lineal.objective.penalty import Penalty
@@ -16,13 +18,17 @@ from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.solvers import smooth
 from lineal.solvers.boundary import drawn_in
-from lineal.solvers.penalised.proximal import MOST_FACTORED, Found, follow, model_for
+from lineal.solvers.newton import Optimum
+from lineal.solvers.penalised.proximal import Found, follow, model_for
 from lineal.solvers.penalised.screening import screened
-from lineal.solvers.penalised.steps import Hessian
+from lineal.solvers.penalised.steps import MOST_FACTORED, Hessian
 from lineal.solvers.problem import Problem
 from lineal.solvers.start import Null, first_guess, null_model
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
+
+if TYPE_CHECKING:
+    from lineal.solvers.penalised.row_space import RowSpace
 
 
 class Penalised(NamedTuple):
@@ -80,7 +86,7 @@ def route_for(task: Penalised) -> Route:
     if l1_ratio:
         cheap = 100 if not squared else min(rows, 400 if alphas == 1 else 1200)
         return whole if held is None or size <= max(cheap, 250 * small) else by_working_sets
-    if held and held.design.ones > 2 * rows and rows < MOST_FACTORED:
+    if held and rows < MOST_FACTORED and _is_wide(held.design):
         return in_row_space
     cheap = min(2 * rows, 2000) if squared else 300
     return whole if alphas > 1 and size <= cheap else by_smooth
@@ -120,7 +126,7 @@ def by_smooth(task: Penalised) -> Iterator[Found]:
     ridge, coef = problem.ridge, None if start is None else problem.basis.from_user(start)
     for alpha in task.alphas:
         prepared = smooth.prepare(problem.but(ridge=alpha * ridge), null)
-        optimum = smooth.minimise(prepared, smooth.goal_for(prepared, hessian=False), coef)
+        optimum = _to_its_own_scale(prepared, coef)
         coef, lines = optimum.coef, problem.basis.to_user(optimum.coef)
         if isinstance(loss, Softmax):
             lines = np.vstack([np.zeros(lines.shape[1]), lines])
@@ -129,11 +135,31 @@ def by_smooth(task: Penalised) -> Iterator[Found]:
         yield Found(lines, optimum.loss, error, optimum.steps, optimum.ending == "converged")
 
 
-def in_row_space(task: Penalised) -> Iterator[Found]:
+def _to_its_own_scale(prepared: smooth.Prepared, start: Floats | None) -> Optimum:
+    """A wide fit's whole objective can be less than a standard error, which then says little."""
+    problem, goal = prepared.problem, smooth.goal_for(prepared, hessian=False)
+    optimum = smooth.minimise(prepared, goal, start)
+    assert problem.ridge is not None
+    while optimum.ending == "converged" and not problem.loss.estimates_dispersion:
+        size = optimum.loss + float(np.sum(problem.ridge * optimum.coef**2)) / 2
+        if size > 10 or (tolerance := max(1e-10 * size, 1e-18)) > goal.tolerance / 5:
+            break
+        goal = replace(goal, tolerance=tolerance)
+        better = smooth.minimise(prepared, goal, optimum.coef)
+        optimum = better._replace(steps=optimum.steps + better.steps)
+    return optimum
+
+
+def narrowed(task: Penalised) -> tuple[Penalised, "RowSpace"]:
+    """A wide ridge on fewer columns, which give the same scores whatever the rows' weights."""
     from lineal.solvers.penalised.row_space import RowSpace
 
     space = RowSpace(task.source, task.penalty)
-    reduced = task._replace(source=space.source, penalty=space.penalty, start=None)
+    return task._replace(source=space.source, penalty=space.penalty, start=None), space
+
+
+def in_row_space(task: Penalised) -> Iterator[Found]:
+    reduced, space = narrowed(task)
     size = task.loss.scores * len(space.penalty.factor)
     most = MOST_FACTORED if task.loss.scores == 1 else 300
     found = list((whole if size <= most else by_smooth)(reduced))
@@ -161,6 +187,12 @@ def inside_domain(task: Penalised, trace: Trace | None = None) -> Iterator[Found
             steps, coef = steps + found.steps, found.coef
             start = coef if pull > 1e-3 else start  # The next alpha starts well inside.
         yield found._replace(steps=steps)
+
+
+def _is_wide(design: Design) -> bool:
+    """Sparse columns count only if the products of all pairs of rows cost less than many passes."""
+    affordable = design.rows * design.columns < max(1e9 / design.rows, 5e3 * design.entries_per_row)
+    return (design.columns if affordable else design.ones) > 2 * design.rows
 
 
 def _has_edge(loss: Loss) -> bool:

@@ -31,7 +31,7 @@ def screened(
     bound = np.where(free, np.inf, penalty.l1 * source.totals.weight)
     run = int(np.clip(4e6 // (loss.scores * max(source.rows, len(bound))), 1, 12))
     pressure = np.abs(gradients(columns, batch, loss, start[None])[0] / bound).max(axis=0)
-    lead = _lead_in(batch, float(pressure.max()), alphas[0])
+    lead = _lead_in(batch, penalty, float(pressure.max()), alphas[0])
     alphas = np.maximum(np.concatenate([lead, alphas]), 1e-300)
 
     done, end, starts, steps, stalls = 0, _end_of_run(alphas, 0, run), [start], 0, 0
@@ -86,11 +86,11 @@ def gradients(columns: Columns, part: Batch, loss: Loss, coefs: Floats) -> Float
     return products.reshape(*coefs.shape[:2], -1)
 
 
-def _lead_in(batch: Batch, top: float, first: float) -> Floats:
+def _lead_in(batch: Batch, penalty: Penalty, top: float, first: float) -> Floats:
     """Alphas to pass on the way, since a support that nears the row count is hard to guess."""
-    if batch.design.ones < batch.rows or not 0 < first < top / 200:
+    if batch.design.ones < batch.rows or penalty.l1_ratio < 0.3 or not 0 < first < top / 200:
         return np.empty(0)
-    return np.geomspace(top / 100, first, min(int(3 * np.log(top / 100 / first)), 60), False)
+    return np.geomspace(top / 100, first, min(int(1 + np.log(top / 100 / first)), 30), False)
 
 
 def _end_of_run(alphas: Floats, first: int, most: int) -> int:

@@ -13,6 +13,8 @@ from lineal.solvers.penalised import active_set
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.schedule import Prices
 
+MOST_FACTORED = 3000  # The most coefficients whose Hessian is formed.
+
 
 class Steps(ABC):
     """Unless a subclass says otherwise, the model is made anew at each point."""
