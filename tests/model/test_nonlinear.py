@@ -28,6 +28,15 @@ def fit(formula=DECAY, data=None, start=START, **options):
     return lineal.fit(formula, data or decay(), "nonlinear", start=start, **options)
 
 
+@pytest.mark.parametrize("heavy", [1, 1e9])
+def test_a_sample_only_speeds_up_many_rows(heavy):
+    data = decay(100_000)
+    data["w"] = np.where(np.arange(100_000) == 60_000, heavy, 1.0)
+    quick, whole = fit(data=data, weights="w"), fit(data=data, weights="w", trace=True)
+    assert quick.status == "converged"
+    assert (np.abs(quick.coef - whole.coef) < 1e-3 * whole.se).all()
+
+
 @pytest.mark.parametrize("rows", [40, 50_000])
 def test_against_scipy(rows):
     data = decay(rows)

@@ -38,14 +38,18 @@ def fit_nonlinear(text: str, opened: Data, options: Options) -> Fit:
     (table,) = discovery.scan(lambda table: table)
     variables = {n: merge_surveys(n, [survey(table, n, False)]) for n in formula.predictors}
     slopes = Slopes(formula, np.array([*start.values()]), variables)
-    _require_defined(formula, table, start)
     response = Response(formula.response.name or formula.response.text)
-    schema = NonlinearSchema(slopes, response, options, discovery.types, discovery.hints)
-    groups = discovery.groups()
-    batch = schema.batch(table, groups)
+    settings = response, options, discovery.types, discovery.hints
+    schema, groups = NonlinearSchema(slopes, *settings), discovery.groups()
+    bare = TableSchema(text, formula.response, None, Encoding(True, [], {}, {}, {}), *settings)
+    batch = bare.batch(table, groups)
     curve = Curve(formula, Rows(table, batch.y, batch.weights()))
     given = Source.of(batch), schema.terms, response, options, len(groups)
-    result = run(CurveTask(*given, curve=curve, first=slopes.coef), schema, discovery.notes)
+    try:
+        result = run(CurveTask(*given, curve=curve, first=slopes.coef), schema, discovery.notes)
+    except LinealError:
+        _require_defined(formula, table, start)  # If that is the cause, it names the row.
+        raise
     slopes.coef = result.estimate.coef[0]
     return discovery.record(result)
 

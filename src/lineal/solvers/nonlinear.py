@@ -15,6 +15,7 @@ from lineal.formula import NonlinearFormula, Table
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.threads import parallel_map, ranges
+from lineal.solvers.linalg import triangle
 
 _PIECE_ROWS = 16_384
 _LEAST_SINGULAR = 1e-12  # Of J with columns of unit length. Anything less is rounding.
@@ -111,10 +112,6 @@ class Curve:
         return self.error(point) <= 1e-3 and not self.is_stranded(point, start)
 
 
-def triangle(rows: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(rows, mode="r"))
-
-
 class Search(NamedTuple):
     """Where a search ended, and the coefficients and sum of squares after each of its steps."""
 
@@ -135,6 +132,22 @@ def trust_region(curve: Curve, start: Tangent, evaluations: int) -> Search:
     return best
 
 
+def from_sample(curve: Curve, start: Tangent, evaluations: int) -> Search | None:
+    """Search a sample of many rows, and finish on all of them, if that leads to an optimum."""
+    if curve.count < 4 * _PIECE_ROWS:
+        return None
+    chosen = np.random.default_rng(0).integers(curve.count, size=_PIECE_ROWS)
+    sample = Curve(curve.formula, curve.rows.take(chosen))
+    rough, path = trust_region(sample, sample.at(start.coef), min(evaluations, 200))
+    point = curve.at(rough.coef)
+    # A sample leaves about √(rows / its rows) standard errors to go in each parameter.
+    expected = len(start.coef) * curve.count / _PIECE_ROWS
+    if not point.squares < start.squares or curve.error(point) ** 2 > 20 * expected:
+        return None
+    found = _finish(curve, Search(point, path), evaluations, 1e-4)
+    return found if curve.is_optimum(found.end, start) else None
+
+
 def _scalings(start: Tangent) -> Iterator[Floats | str]:
     """Shapes of the trust region. A long first step along a weak parameter can strand it."""
     fallback = np.where(start.lengths > 0, math.sqrt(start.squares) / start.units, 0.0)
@@ -150,11 +163,6 @@ def _search(curve: Curve, start: Tangent, units: Floats | str, evaluations: int)
     path: list[tuple[Floats, float]] = []
     size = math.sqrt(start.squares) or 1.0  # SciPy's thresholds are absolute.
 
-    def accept(better: Tangent) -> Tangent:
-        path.append((better.coef, better.squares))
-        progress.report("Fitting, step", len(path))
-        return better
-
     def residual(coef: Floats) -> Floats:
         nonlocal trial
         trial = start if np.array_equal(coef, start.coef) else curve.at(coef.copy())
@@ -166,17 +174,28 @@ def _search(curve: Curve, start: Tangent, units: Floats | str, evaluations: int)
 
     def jacobian(_: Floats) -> Floats:  # It is asked for only where a trial has just been accepted.
         nonlocal point
-        point = start if trial is start else accept(trial)
+        if (point := trial) is not start:
+            _note(path, point)
         return -point.jacobian / size
 
     if curve.error(start) > 0:
         stops = {"ftol": 1e-13, "xtol": 1e-15, "gtol": 1e-15, "max_nfev": evaluations + 1}
         least_squares(residual, start.coef, jacobian, x_scale=units, **stops)
-    # The sum of squares is flat to rounding at half the digits. The gain still falls after that.
-    while len(path) < evaluations and curve.error(point) > 0:
+    return _finish(curve, Search(point, path), evaluations, 0.0)
+
+
+def _finish(curve: Curve, search: Search, evaluations: int, enough: float) -> Search:
+    """Gauss-Newton steps, whose gain still falls when the sum of squares is flat to rounding."""
+    point, path = search
+    while len(path) < evaluations and curve.error(point) > enough:
         trial = curve.at(point.coef + point.step())
         noise = 1e-12 * point.squares + 2 * math.sqrt(point.squares * curve.rounding(point))
         if not (trial.squares <= point.squares + noise and trial.gain < 0.95 * point.gain):
             break
-        point = accept(trial)
+        _note(path, point := trial)
     return Search(point, path)
+
+
+def _note(path: list[tuple[Floats, float]], point: Tangent) -> None:
+    path.append((point.coef, point.squares))
+    progress.report("Fitting, step", len(path))

@@ -15,7 +15,7 @@ from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import AliasWarning, ConvergenceWarning, LinealError, counted, listing
 from lineal.solvers import linalg
-from lineal.solvers.nonlinear import Curve, Tangent, triangle, trust_region
+from lineal.solvers.nonlinear import Curve, Tangent, from_sample, trust_region
 from lineal.solvers.problem import Problem
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
@@ -43,7 +43,9 @@ def learn(task: CurveTask) -> Estimate:
     if options.solver == "gd":
         end, steps = _descend(task, start, trace)
     else:
-        end, path = trust_region(curve, start, options.epochs or 2000)
+        limit = options.epochs or 2000
+        quick = from_sample(curve, start, limit) if trace is None else None
+        end, path = quick or trust_region(curve, start, limit)
         steps = len(path)
         for coef, squares in path:
             _record(trace, curve, coef, squares)
@@ -83,7 +85,7 @@ def _unfinished(task: Task, stranded: str) -> Note:
 def _covariance(task: CurveTask, end: Tangent, stats: dict[str, float]) -> Floats:
     """That of the linear regression of the residuals on the derivatives."""
     kind, size = task.options.covariance, len(end.coef)
-    factor = linalg.invert_upper(triangle(end.jacobian))
+    factor = linalg.invert_upper(linalg.triangle(end.jacobian))
     if kind == "classical":
         return factor * math.sqrt(stats["dispersion"])
     value, jacobian = task.curve.formula.value_and_jacobian(task.curve.rows.table, end.coef)
