@@ -228,3 +228,9 @@ def test_streamed_files_take_the_same_steps(tmp_path, model, size):
     assert lineal.fit(*arguments, memory="1kB", **options).coef == pytest.approx(held.coef)
     with pytest.raises(LinealError, match="shuffle"):
         lineal.fit(*arguments, memory="1kB", shuffle=True, **options)
+
+
+def test_two_separable_points_give_a_tanh_unit_modest_coefficients():
+    fit = lineal.fit("y ~ x", {"x": [1, 2], "y": [-1, 1]}, "tanh")
+    assert fit.status == "separated"
+    assert 2 < fit.coef[1] < 20

@@ -65,9 +65,10 @@ def batch_descent(slope: Slope, walk: Walk, point: Point) -> Iterator[Point]:
 
 
 def longest_rate(slope: Slope, point: Point, rate: float) -> float:
-    """The rate, doubled for as long as a step still ends going downhill."""
+    """The rate, doubled for as long as a step still ends going downhill, with some way to go."""
     for _ in range(20):
-        if _overshoots(point, _step(slope, point, 2 * rate), 0.0):
+        trial = _step(slope, point, 2 * rate)
+        if _overshoots(point, trial, 0.0) or trial.value < 1e-6 * point.value:
             break
         rate *= 2
     return rate
