@@ -134,3 +134,8 @@ def test_marginal_effects_have_errors_in_any_units():
     data = {"y": TABLE["y"], "x": TABLE["x"] * 1e-170}
     fit = lineal.fit("y ~ x", data)
     assert_allclose(fit.marginal_effects(data)["se"], fit.se[1])
+
+
+def test_classes_that_share_a_line_are_on_each_others_boundary():
+    table = {"x": [0.0, 1.0] * 6, "y": list("aabbcc") * 2}
+    assert not lineal.fit("y ~ x", table, "logistic", alpha=1, l1_ratio=1).distance(table).any()

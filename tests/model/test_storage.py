@@ -21,6 +21,11 @@ MODELS = {
     "softmax": ("group ~ x + z", {"cluster": "y"}),
     "glm": ("y ~ x:group", {"family": "negative_binomial", "exposure": "w"}),
     "ridge": ("group ~ x + z", {"alpha": 0.1, "class_weight": {"a": 2}}),
+    "lasso": ("y ~ x + group", {"alpha": "cv", "l1_ratio": 1, "cv": 3, "alphas": 4}),
+    "perceptron": ("many ~ x + y", {"model": "perceptron", "epochs": 3}),
+    "fisher": ("group ~ x + y", {"model": "fisher"}),
+    "svm": ("many ~ x + y", {"model": "svm"}),
+    "nonlinear": ("y ~ a * exp(b * x)", {"model": "nonlinear", "start": {"a": 1, "b": 0}}),
 }
 RELEASED = Path(__file__).with_name("format_1")
 
@@ -41,6 +46,16 @@ def test_a_loaded_fit_is_the_same_fit(name, tmp_path):
     assert loaded.scored(TABLE).equals(fit.scored(TABLE))
     json.loads((tmp_path / "model.json").read_text(), parse_constant=pytest.fail)
     assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.json")), ids=lambda path: path.stem)
+def test_files_of_format_1_open_and_score_as_they_did(path):
+    """These files stand for users' files, and are never written again."""
+    expected = json.loads(RELEASED.with_name("format_1_expected.json").read_text())
+    fit = lineal.load(path)
+    scores = fit.decision_function(expected["rows"])
+    np.testing.assert_allclose(scores, expected["scores"][path.stem], rtol=1e-12)
+    np.testing.assert_allclose(fit.se, np.array(expected["se"][path.stem], float), rtol=1e-12)
 
 
 def test_a_fit_on_a_matrix_is_saved_too(tmp_path):

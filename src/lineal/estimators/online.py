@@ -54,8 +54,8 @@ def _settled_classes(given: Any, earlier: Fit | None, zero_and_one: bool) -> Any
 class Perceptron(Online, Classifier):
     """The textbook's perceptron: rate 1, rows in order, and a stop at the first clean epoch.
 
-    It takes no weights. scikit-learn expects them to act as repeated rows in any order, whereas a
-    perceptron's only lengthen its steps. `lineal.fit` offers them in that sense.
+    `fit` takes no weights: scikit-learn expects them to act as repeated rows in any order, whereas
+    a perceptron's only lengthen its steps. `partial_fit` and `lineal.fit` take them in that sense.
     """
 
     _model = "perceptron"
@@ -82,9 +82,9 @@ class Perceptron(Online, Classifier):
     def fit(self, X: Any, y: Any) -> Self:
         return self._fit(X, y)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows. The first call needs `classes`."""
-        return self._resume(X, y, classes)
+        return self._resume(X, y, classes, weight=sample_weight)
 
 
 class TanhUnit(Online, Classifier):

@@ -113,6 +113,7 @@ def distances(fit: "Fit", eta: Floats) -> Floats:
         eta, nearest = by_class(fit, eta), []
         for k, (score, normal) in enumerate(zip(eta, normals, strict=True)):
             gaps = (score - eta) / np.linalg.norm(normal - normals, axis=1, keepdims=True)
+            gaps[score == eta] = 0.0  # Also where two classes share a line, and 0 / 0 says nothing.
             nearest.append(np.delete(gaps, k, axis=0).min(axis=0))
     return np.array(nearest).T
 

@@ -159,9 +159,16 @@ class Memory:
         if (curvature := float(np.vdot(step, change))) > 0:
             self._pairs = [*self._pairs[1 - self.LENGTH :], (step, change, curvature)]
 
-    def solve(self, gradient: Floats) -> Floats:
-        if not self._pairs:
-            return self.metric.solve(gradient)
+    def step(self, gradient: Floats) -> tuple[Floats, float]:
+        """−H⁻¹ gradient and its decrement. Corrections that rounding has spoilt are forgotten."""
+        step = -(self._corrected(gradient) if self._pairs else self.metric.solve(gradient))
+        decrement = -float(np.vdot(gradient, step))
+        if self._pairs and not decrement > 0:
+            self._pairs = []
+            return self.step(gradient)
+        return step, abs(decrement)
+
+    def _corrected(self, gradient: Floats) -> Floats:
         from scipy.linalg.blas import daxpy
 
         rest, shares = gradient.flatten(), []

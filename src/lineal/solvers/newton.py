@@ -54,8 +54,7 @@ def newton(
     while count < goal.steps:
         count += 1
         progress.report("Fitting, step", count)
-        step = -memory.solve(point.gradient)
-        decrement = -float(np.vdot(point.gradient, step))
+        step, decrement = memory.step(point.gradient)
         ending = judge.verdict(point, step, decrement, memory.metric, fresh)
         if ending:
             break
@@ -102,7 +101,7 @@ def _line_search(
 ) -> tuple[Point | None, float]:
     """The first point along the step that is clearly lower, or None, and the share of it taken."""
     length = 1.0
-    if goal.reach and (size := math.sqrt(np.vdot(step, step))) > 1e3:
+    if problem.loss.can_escape and (size := math.sqrt(np.vdot(step, step))) > 1e3:
         # Where curvature has all but vanished, Newton's step is absurdly long.
         length = (
             min(1.0, 1e3 * max(math.sqrt(np.vdot(point.coef, point.coef)), 1.0) / size) or 1e-300

@@ -126,3 +126,15 @@ def test_a_constant_response_leaves_the_intercept(l1_ratio):
     for alpha in (0.1, "cv"):
         fit = lineal.fit("y ~ .", data, "linear", alpha=alpha, l1_ratio=l1_ratio)
         assert_allclose(fit.coef, [2.5, 0, 0, 0, 0], atol=1e-14)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_log_binomial_ridge_stays_inside_its_domain(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_t(2, (4000, 30))
+    y = rng.random(4000) < 0.6 / (1 + np.exp(-X @ rng.normal(size=30) / 4))
+    penalised = lineal.GLM("binomial", "log", alpha=1e-9).fit(X, y)
+    with pytest.warns(lineal.ConvergenceWarning, match="edge"):
+        plain = lineal.GLM("binomial", "log").fit(X, y)
+    assert penalised.predict(X).max() <= 1 + 1e-12
+    assert penalised.fit_.stats["deviance"] == pytest.approx(plain.fit_.stats["deviance"], rel=1e-6)

@@ -184,9 +184,18 @@ def inside_domain(task: Penalised, trace: Trace | None = None) -> Iterator[Found
             )
             arguments = task.penalty, np.array([alpha]), [coef], pull / 1000, trace
             found = next(follow(problem, model, *arguments))
-            steps, coef = steps + found.steps, found.coef
+            steps, coef = steps + found.steps, _back_inside(problem, found.coef, coef)
             start = coef if pull > 1e-3 else start  # The next alpha starts well inside.
-        yield found._replace(steps=steps)
+        yield found._replace(coef=coef, steps=steps)
+
+
+def _back_inside(problem: Problem, coef: Floats, inside: Floats) -> Floats:
+    """A solver's last step is not checked on the rows, and this near the edge it may cross it."""
+    for share in (0.0, 0.01, 0.1, 0.5, 0.9):
+        mixed = coef + share * (inside - coef)
+        if problem.evaluate(problem.basis.from_user(mixed)).finite:
+            return mixed
+    return inside
 
 
 def _is_wide(design: Design) -> bool:
