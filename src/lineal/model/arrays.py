@@ -84,7 +84,7 @@ def array_task(
 
 def _must_drop_weightless(batch: Batch, options: Options) -> bool:
     """Dropping rows copies X. Maximum likelihood can pass over them instead."""
-    weighted = np.count_nonzero(batch.weights())
+    weighted = int(np.count_nonzero(batch.weights()))
     passes_over = options.model in LIKELIHOODS and not options.penalised and options.solver != "gd"
     large = weighted > max(batch.rows / 4, 10_000, batch.design.columns)
     return weighted < batch.rows and not (passes_over and large)
