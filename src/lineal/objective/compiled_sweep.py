@@ -152,7 +152,9 @@ class _Layout:
         self.grams = 0 if curvature == Curvature.DIAGONAL else self.lines
         self.width = -(-(design.ones + 1) // simd.LANES) * simd.LANES
         self.slots = design.scattered_width
-        self.tile_rows = min(256, max(self._fewest_rows(), 2000 // self.width // 8 * 8))
+        # With only a gradient to compute, short tiles let reading and arithmetic overlap.
+        cells = 2000 if self.lines or self.slots else 1024
+        self.tile_rows = min(256, max(self._fewest_rows(), cells // self.width // 8 * 8))
 
     def _fewest_rows(self) -> int:
         """A tile should fit the first-level cache, but some costs are paid once per tile."""
@@ -160,7 +162,7 @@ class _Layout:
             return 256 if self.width < 256 else 64  # Each column is a separate stream from memory.
         if self.grams * self.width**2 > 100_000:
             return 64  # Sums that large are reloaded from a slower cache.
-        return 32 if self.scores > 1 else 24
+        return 32 if self.scores > 1 else 24 if self.lines else 16
 
     def parts(self) -> int:
         """How many ranges to add up. Only shapes decide it, so no result depends on threads."""

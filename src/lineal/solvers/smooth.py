@@ -166,9 +166,9 @@ def _gram_metric(prepared: Prepared) -> Metric | None:
 
 
 def _rough_goal(problem: Problem, sample: Problem) -> Goal:
-    """A small share of the sample's own error, which is about one squared error per coefficient."""
+    """Near enough, beside the sample's own error, once the metric's slack is allowed for."""
     error = math.prod(problem.shape) * problem.source.rows / sample.source.rows
-    return Goal(error, steps=30)
+    return Goal(10 * error, steps=30)
 
 
 def _worthwhile_sample(problem: Problem) -> Problem | None:
