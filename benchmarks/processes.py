@@ -72,7 +72,11 @@ def dask_logistic(inputs: Inputs) -> Case:
 
     table = tables.binary(inputs, 1_000_000, 50)
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
     )
     client = inputs.cleanup.enter_context(Client(inputs.cleanup.enter_context(cluster)))
     # Each worker gets half of the rows, in memory of its own making, as if it had read them.

@@ -23,7 +23,12 @@ from lineal.sources.tables import ReadOptions
 def connection():
     shape = {"n_workers": 2, "threads_per_worker": 1}
     with (
-        LocalCluster(**shape, host="127.0.0.1", dashboard_address=None) as cluster,
+        LocalCluster(
+            **shape,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
