@@ -9,7 +9,7 @@ import numpy as np
 from lineal.model.array_schema import ArraySchema
 from lineal.model.learners import run
 from lineal.model.options import CLASSIFIERS, LIKELIHOODS, Options
-from lineal.model.response import MOST_CLASSES, Response
+from lineal.model.response import MOST_CLASSES, Response, is_binary
 from lineal.model.result import Fit
 from lineal.model.task import Task
 from lineal.objective.batch import Batch
@@ -105,7 +105,7 @@ def array_response(y: np.ndarray, options: Options, known: Any) -> tuple[Respons
 
 
 def _are_classes(y: np.ndarray) -> bool:
-    return y.dtype.kind not in "iuf" or bool(((y == 0) | (y == 1)).all())
+    return y.dtype.kind not in "iuf" or is_binary(y)
 
 
 def _distinct(y: np.ndarray) -> tuple[np.ndarray, Floats]:

@@ -42,13 +42,14 @@ def run(task: Task, schema: Schema, notes: Sequence[Note] = ()) -> Fit:
     """Learn, and warn of whatever the user must know. `notes` are those about the data."""
     design = task.source.example.design
     small = task.source.rows * design.columns <= SMALL_CELLS
+    coefficients = design.columns * (task.source.classes if task.source.classes > 2 else 1)
     learn = learner_for(task.options)
     if not small or design.columns > 100:
         import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be held.
     # On matrices this narrow, BLAS starts no threads of its own.
     with (
         np.errstate(all="ignore"),
-        nullcontext() if small and design.columns <= 24 else threads.serial_blas(),
+        nullcontext() if small and coefficients <= 24 else threads.serial_blas(),
     ):
         task.source = weighted_by_class(task.source, task.response, task.options)
         _require_ordinary_size(task)

@@ -44,7 +44,7 @@ class Response:
                     "needs numbers. For classes, use model='logistic'."
                 )
             return column.values
-        if self.classes == (0, 1) and not isinstance(column, Labels) and _is_binary(column.values):
+        if self.classes == (0, 1) and not isinstance(column, Labels) and is_binary(column.values):
             return column.values
         labels, numeric = as_labels(column), not isinstance(column, Labels)
         numbers = np.array([self._levels.find(level, numeric) for level in labels.levels], float)
@@ -183,5 +183,5 @@ def _typed(labels: list[Any], kinds: set[str], as_written: bool) -> tuple[Any, .
     return tuple(int(label) if label % 1 == 0 and abs(label) < 2**53 else label for label in labels)
 
 
-def _is_binary(values: Floats) -> bool:
+def is_binary(values: Floats) -> bool:
     return bool(((values == 0) | (values == 1)).all())

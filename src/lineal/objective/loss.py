@@ -53,6 +53,11 @@ class Loss(ABC):
         """Whether the optimum can lie at infinity."""
         return False
 
+    @property
+    def has_edge(self) -> bool:
+        """Whether a finite score can give a mean that is allowed only as a response."""
+        return False
+
     def curvature_lines(self, curvature: Curvature) -> int:
         return int(curvature != Curvature.NONE)
 

@@ -98,13 +98,14 @@ def minimise(
     """`start`, in the problem's basis, is trusted to be near the optimum."""
     problem = prepared.problem
     rungs, exact_price = _ladder(prepared, Prices.of(problem))
+    exact = _always_exact(exact_price)
     first: Floats | Point
     if start is not None:
         first, metric = start, None
-    elif prepared.sample and (found := _from_sample(prepared, prepared.sample, rungs, exact_price)):
-        return newton(problem, found[0], goal, Schedule(rungs, exact_price), found[1], trace)
+    elif prepared.sample and (found := _from_sample(prepared, prepared.sample, rungs, exact)):
+        first, metric = found
     else:
-        first, metric = _from_null(prepared, exact=exact_price is not None and exact_price <= 1)
+        first, metric = _from_null(prepared, exact)
     if metric is None and rungs and not isinstance(first, Point):
         metric = rungs.pop(0).metric_at(first)
     return newton(problem, first, goal, Schedule(rungs, exact_price), metric, trace)
@@ -133,13 +134,12 @@ def _from_null(prepared: Prepared, exact: bool) -> tuple[Floats | Point, Metric 
 
 
 def _from_sample(
-    prepared: Prepared, sample: Problem, rungs: list[Rung], exact_price: float | None
+    prepared: Prepared, sample: Problem, rungs: list[Rung], exact: bool
 ) -> tuple[Point, Metric | None] | None:
     """The sample's optimum on all the rows, and a metric, unless far rows make it useless."""
     rough = minimise(
         prepared._replace(problem=sample, sample=None), _rough_goal(prepared.problem, sample)
     )
-    exact = exact_price is not None and exact_price <= 1
     point = prepared.problem.evaluate(rough.coef, Curvature.OBSERVED if exact else Curvature.NONE)
     if not (point.finite and point.value < prepared.null.loss):
         return None
@@ -179,8 +179,8 @@ def _worthwhile_sample(problem: Problem) -> Problem | None:
         rows = min(rows, source.rows // 7)  # A sample is a copy.
         if 3 * rows < per_column * problem.basis.size or source.rows < 20_000:
             return None
-    if source.held is not None and source.held.design.has_codes and problem.basis.size > 100:
-        return None  # Among so many levels, some are too rare for a sample to say anything.
+        if source.held.design.has_codes and problem.basis.size > 100:
+            return None  # Among so many levels, some are too rare for a sample to say anything.
     saved = prices.of_hessian(source.rows) + source.rows * prices.gradient_per_row
     return _sample(problem, rows) if 4 * prices.of_hessian(rows) < saved else None
 
@@ -200,11 +200,16 @@ def _exact_price(problem: Problem, prices: Prices) -> float | None:
     return prices.of_hessian(problem.source.rows) / (problem.source.rows * prices.gradient_per_row)
 
 
+def _always_exact(exact_price: float | None) -> bool:
+    """Whether the exact Hessian costs no more than a pass, so that nothing need stand in for it."""
+    return exact_price is not None and exact_price <= 1
+
+
 def _ladder(prepared: Prepared, prices: Prices) -> tuple[list[Rung], float | None]:
     """The metrics to try before exact Hessians, in order, and the price of those."""
     problem, sample, rows = prepared.problem, prepared.sample, prepared.problem.source.rows
     exact_price, one_pass = _exact_price(problem, prices), rows * prices.gradient_per_row
-    if exact_price is not None and exact_price <= 1:
+    if _always_exact(exact_price):
         return [], exact_price
     rungs: list[Rung] = []
     best_price = exact_price

@@ -58,7 +58,7 @@ def cross_validate(task: Task, loss: Loss) -> tuple[Penalised, Choice]:
     if len(alphas) * loss.scores * len(task.terms) <= _MOST_KEPT:
         coef = np.array([found.coef for found in paths.whole()])
         details["path_coef"] = coef[:, 0] if loss.scores == 1 else coef
-        start = None if getattr(loss, "has_edge", False) else coef[chosen]
+        start = None if loss.has_edge else coef[chosen]
     choice = Choice(stats, details, _notes(scores, alphas, best))
     return posed._replace(alphas=alphas[chosen : chosen + 1], start=start), choice
 

@@ -21,7 +21,6 @@ from lineal.solvers.rank import Alias
 _WIDEST_SAVED = 500  # The most columns whose pooled covariance is kept.
 
 
-@np.errstate(all="ignore")
 def learn(task: Task) -> Estimate:
     shrinkage = _checked_shrinkage(task.options.shrinkage)
     _require_possible(task)

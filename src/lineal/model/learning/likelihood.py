@@ -10,7 +10,7 @@ from lineal.inference import covariance
 from lineal.model.learning.statistics import describe_aliases, statistics
 from lineal.model.losses import likelihood_of
 from lineal.model.task import Estimate, Note, Task
-from lineal.objective.families import SQUARED, Binomial, Family, NegativeBinomial, Poisson
+from lineal.objective.families import SQUARED, Binomial, NegativeBinomial, Poisson
 from lineal.objective.loss import Curvature, Loss
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.errors import ConvergenceWarning, LinealError, quoted
@@ -91,18 +91,17 @@ def maximise(source: Source, loss: Loss, route: Route) -> Maximum:
         return Maximum(problem.but(basis=rank.basis), rank, coef, residual, total, root)
     if isinstance(loss, NegativeBinomial) and not loss.parameter:
         return _with_theta(source, loss, route)
-    edged = isinstance(loss, Family) and loss.has_edge
     prepared = smooth.prepare(
         Problem.of(source, loss),
         null_model(source, loss),
-        not (route.plain or route.firth or edged),
+        not (route.plain or route.firth or loss.has_edge),
     )
     problem, goal = prepared.problem, smooth.goal_for(prepared, route.information)
     assert prepared.rank is not None
     if route.firth:
         return _by_firth(prepared, goal, route)
     notes: tuple[Note, ...] = ()
-    if edged and route.start is None:
+    if loss.has_edge and route.start is None:
         from lineal.solvers.boundary import inside_domain
 
         optimum, on_edge = inside_domain(prepared, goal, route.trace)

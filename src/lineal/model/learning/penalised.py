@@ -1,7 +1,6 @@
 """Fits with a ridge, lasso or elastic-net penalty."""
 
 import math
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,6 @@ from lineal.objective.families import SQUARED, NegativeBinomial, Poisson
 from lineal.objective.loss import Loss
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
-from lineal.runtime.threads import serial_blas
 from lineal.solvers.penalised import routes
 from lineal.solvers.penalised.proximal import Found
 from lineal.solvers.penalised.routes import Penalised
@@ -25,11 +23,9 @@ from lineal.solvers.trace import Trace
 
 def learn(task: Task) -> Estimate:
     loss = loss_of(task)
-    # Even few rows can give many middling factorisations, on which BLAS's threads only wait.
-    with serial_blas() if loss.scores * len(task.terms) > 60 else nullcontext():
-        if isinstance(loss, NegativeBinomial) and not loss.parameter:
-            return _with_theta(task, loss)
-        return _learn(task, loss)[1]
+    if isinstance(loss, NegativeBinomial) and not loss.parameter:
+        return _with_theta(task, loss)
+    return _learn(task, loss)[1]
 
 
 def _learn(task: Task, loss: Loss) -> tuple[Penalised, Estimate]:

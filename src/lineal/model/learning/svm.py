@@ -40,7 +40,6 @@ class _Machine(NamedTuple):
     support: Mask
 
 
-@np.errstate(all="ignore")
 @threads.serial_blas()  # On hundreds of small factorisations, its threads only get in the way.
 def learn(task: Task) -> Estimate:
     options, batch, classes = task.options, task.source.held, task.source.classes

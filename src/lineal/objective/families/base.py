@@ -46,7 +46,6 @@ class Family(ScalarLoss):
 
     @cached_property
     def has_edge(self) -> bool:
-        """Whether a finite score can give a mean that the family allows only as a response."""
         return self.link.name == "identity" and self.accepts(np.array([0.0, -1.0])).sum() == 1
 
     def escapes(self, y: Floats) -> tuple[Floats, Mask]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from lineal.design.matrix import Design
-from lineal.objective.families import SQUARED, Family
+from lineal.objective.families import SQUARED
 from lineal.objective.loss import Loss
 from lineal.objective.penalty import Penalty
 from lineal.objective.softmax import Softmax
@@ -68,7 +68,7 @@ Route = Callable[[Penalised], Iterator[Found]]
 def require_room(source: Source, loss: Loss, l1_ratio: float, columns: int) -> None:
     """Refuse what needs the rows in memory. This reads none of them."""
     size = columns * loss.scores
-    if source.held is None and size > MOST_FACTORED and (l1_ratio or _has_edge(loss)):
+    if source.held is None and size > MOST_FACTORED and (l1_ratio or loss.has_edge):
         raise LinealError(
             f"On rows that are not in memory, this penalised fit can have {MOST_FACTORED:,} "
             f"coefficients, and it has {size:,}. Raise memory, or use ridge and the default link."
@@ -81,7 +81,7 @@ def route_for(task: Penalised) -> Route:
     alphas, columns = len(task.alphas), len(task.penalty.factor)
     rows, size, held = source.rows, columns * loss.scores, source.held
     small, squared = rows * columns <= SMALL_CELLS, loss == SQUARED
-    if _has_edge(loss):
+    if loss.has_edge:
         return inside_domain
     if l1_ratio:
         cheap = 100 if not squared else min(rows, 400 if alphas == 1 else 1200)
@@ -98,7 +98,7 @@ def solve(task: Penalised) -> Iterator[Found]:
 
 def stepwise(task: Penalised, trace: Trace | None) -> Iterator[Found]:
     """The textbook route, for those who ask for it or want to watch."""
-    return inside_domain(task, trace) if _has_edge(task.loss) else whole(task, True, trace)
+    return inside_domain(task, trace) if task.loss.has_edge else whole(task, True, trace)
 
 
 def whole(task: Penalised, plain: bool = False, trace: Trace | None = None) -> Iterator[Found]:
@@ -202,7 +202,3 @@ def _is_wide(design: Design) -> bool:
     """Sparse columns count only if the products of all pairs of rows cost less than many passes."""
     affordable = design.rows * design.columns < max(1e9 / design.rows, 5e3 * design.entries_per_row)
     return (design.columns if affordable else design.ones) > 2 * design.rows
-
-
-def _has_edge(loss: Loss) -> bool:
-    return isinstance(loss, Family) and loss.has_edge
