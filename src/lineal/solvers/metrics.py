@@ -83,14 +83,14 @@ class _PerClass(Metric):
 class Blocks(_PerClass):
     """A Gram matrix for each class, from some rows. The exact diagonal covers what they miss."""
 
-    def __init__(self, problem: Problem, rows: int, coef: Floats) -> None:
+    def __init__(self, rows: int, problem: Problem, point: Point) -> None:
         batch, basis = problem.source.example, problem.basis
         stride = max(batch.rows // rows, 1) if problem.source.held else 1
         batch = batch.take(slice(0, None, stride)) if stride > 1 else problem.source.sample(rows)
         weight = batch.weights() * (problem.source.rows / batch.rows)
-        eta = batch.scores(basis.to_user(coef))
+        eta = batch.scores(basis.to_user(point.coef))
         lines = problem.loss.terms(batch.y, eta, weight, Curvature.BLOCKS).curvature
-        diagonals = problem.sweep(problem.loss, coef, Curvature.DIAGONAL).curvature[:, 1]
+        diagonals = point.sums.curvature[:, 1]
         # Single precision is enough for a metric, and halves its memory and the time to apply it.
         self.lines, self.factors = len(lines), np.empty((len(lines), *[basis.size] * 2), np.float32)
         self.units = 1 / np.sqrt(
@@ -116,8 +116,8 @@ class Blocks(_PerClass):
 class Diagonal(_PerClass):
     """The diagonal that the Hessian would have if columns were centred on their weighted means."""
 
-    def __init__(self, problem: Problem, coef: Floats) -> None:
-        moments = problem.sweep(problem.loss, coef, Curvature.DIAGONAL).curvature
+    def __init__(self, problem: Problem, point: Point) -> None:
+        moments = point.sums.curvature
         first, diagonal, self.lines = moments[:, 0], moments[:, 1], len(moments)
         self.means = np.zeros_like(first)
         if problem.source.example.design.intercept:

@@ -13,9 +13,9 @@ import numpy as np
 from lineal.objective.loss import Curvature
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
-from lineal.solvers.metrics import Factored, Memory, Metric
+from lineal.solvers.metrics import Memory, Metric
 from lineal.solvers.problem import NotFinite, Point, Problem
-from lineal.solvers.schedule import EXACT, Schedule
+from lineal.solvers.schedule import EXACT, Rung, Schedule
 from lineal.solvers.stopping import Ending, Goal, Judge
 from lineal.solvers.trace import Trace
 
@@ -37,18 +37,20 @@ def newton(
     start: Floats | Point,
     goal: Goal,
     schedule: Schedule | None = None,
-    metric: Metric | None = None,
+    metric: Metric | Rung = EXACT,
     trace: Trace | None = None,
 ) -> Optimum:
-    """Minimise from a start inside the loss's domain. By default, every Hessian is exact."""
-    schedule = schedule or Schedule()
-    fresh = metric is None
-    point = start if isinstance(start, Point) else problem.evaluate(start, _curvature(fresh))
+    """Minimise from a start inside the loss's domain. By default, every Hessian is exact.
+
+    `metric` is for the first step. If it is a rung, a start that is a point has its curvature.
+    """
+    schedule, fresh = schedule or Schedule(), metric is EXACT
+    point = start if isinstance(start, Point) else problem.evaluate(start, _curvature(metric))
     if not point.finite:
         raise NotFinite
     if trace is not None and trace.start is None:
         trace.start = problem.basis.to_user(point.coef)
-    memory = Memory(metric or Factored.at(problem, point))
+    memory = Memory(metric.metric_at(problem, point) if isinstance(metric, Rung) else metric)
     judge = Judge(problem, goal, point)
     count, ending, shortened = 0, None, False
     while count < goal.steps:
@@ -64,7 +66,7 @@ def newton(
             else schedule.next(judge.distance, judge.slow_steps > 0, shortened)
         )
         moved, length = _line_search(
-            problem, point, step, decrement, _curvature(rung is EXACT), goal
+            problem, point, step, decrement, _curvature(rung), goal
         )
         if moved is None and (fresh or not schedule.can_be_exact):
             ending = judge.stuck(point, step)
@@ -75,7 +77,7 @@ def newton(
         if not fresh:
             memory.learn(moved.coef - point.coef, moved.gradient - point.gradient)
         if rung is not None:
-            memory.rebase(Factored.at(problem, moved) if fresh else rung.metric_at(moved.coef))
+            memory.rebase(rung.metric_at(problem, moved))
         point = moved
         if trace is not None:
             _record(trace, problem, point.coef, point.value, decrement)
@@ -87,8 +89,8 @@ def newton(
     return Optimum(coef, ending or "limit", count, judge.error, max(loss, 0), step, memory.metric)
 
 
-def _curvature(exact: bool) -> Curvature:
-    return Curvature.OBSERVED if exact else Curvature.NONE
+def _curvature(metric: Metric | Rung | None) -> Curvature:
+    return metric.curvature if isinstance(metric, Rung) else Curvature.NONE
 
 
 def _record(trace: Trace, problem: Problem, coef: Floats, value: float, decrement: float) -> None:

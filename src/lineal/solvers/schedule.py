@@ -4,26 +4,26 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lineal.runtime.arrays import Floats
-from lineal.solvers.metrics import Metric
-from lineal.solvers.problem import Problem
+from lineal.objective.loss import Curvature
+from lineal.solvers.metrics import Factored, Metric
+from lineal.solvers.problem import Point, Problem
 
 MOST_COEFFICIENTS = 10_000  # Their Hessian takes 800 MB.
 
 
 class Rung(NamedTuple):
-    """A way to get a metric at given coefficients, and its price in passes."""
+    """A way to get a metric at a point, and its price in passes.
+
+    The pass that evaluates the point also adds up the `curvature` that the metric is built from.
+    """
 
     price: float
-    metric_at: Callable[[Floats], Metric]
+    metric_at: Callable[[Problem, Point], Metric]
+    curvature: Curvature = Curvature.NONE
     wait: int = 0  # The fewest steps to take with the metric before it.
 
 
-def _fused(coef: Floats) -> Metric:
-    raise AssertionError("The exact Hessian is added up in the same pass as the gradient.")
-
-
-EXACT = Rung(0.0, _fused)
+EXACT = Rung(0.0, Factored.at, Curvature.OBSERVED)
 
 
 class Prices(NamedTuple):

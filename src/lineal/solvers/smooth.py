@@ -8,7 +8,6 @@ Each route climbs to exact Hessians if progress is slow, and stops only on a tes
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ from lineal.solvers.metrics import Blocks, Diagonal, Factored, Kronecker, Metric
 from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.rank import Rank
-from lineal.solvers.schedule import MOST_COEFFICIENTS, Prices, Rung, Schedule
+from lineal.solvers.schedule import EXACT, MOST_COEFFICIENTS, Prices, Rung, Schedule
 from lineal.solvers.start import Null, first_guess
 from lineal.solvers.stopping import Goal
 from lineal.solvers.trace import Trace
@@ -98,20 +97,16 @@ def minimise(
     """`start`, in the problem's basis, is trusted to be near the optimum."""
     problem = prepared.problem
     rungs, exact_price = _ladder(prepared, Prices.of(problem))
-    exact = _always_exact(exact_price)
-    first: Floats | Point
-    if start is not None:
-        first, metric = start, None
-    elif prepared.sample and (found := _from_sample(prepared, prepared.sample, rungs, exact)):
-        first, metric = found
-    else:
-        first, metric = _from_null(prepared, exact)
-    if metric is None and rungs and not isinstance(first, Point):
-        metric = rungs.pop(0).metric_at(first)
+    exact, found = _always_exact(exact_price), None
+    if start is None and prepared.sample:
+        found = _from_sample(prepared, prepared.sample, rungs, exact)
+    first, metric = found or (_from_null(prepared, exact) if start is None else (start, None))
+    if metric is None:
+        metric = rungs.pop(0) if rungs and not isinstance(first, Point) else EXACT
     return newton(problem, first, goal, Schedule(rungs, exact_price), metric, trace)
 
 
-def _from_null(prepared: Prepared, exact: bool) -> tuple[Floats | Point, Metric | None]:
+def _from_null(prepared: Prepared, exact: bool) -> tuple[Floats | Point, Metric | Rung | None]:
     """The null model or, for logistic regression, Fisher's discriminant, which is much nearer.
 
     Newton's step from the null model is a least-squares fit. If that explains a share R² of the
@@ -130,23 +125,22 @@ def _from_null(prepared: Prepared, exact: bool) -> tuple[Floats | Point, Metric 
     step[0, 0] += (share - 0.5) * explained / (share * (1 - share))
     curvature = Curvature.OBSERVED if exact else Curvature.NONE
     leap = problem.evaluate(null.coef + step / (1 - explained), curvature)
-    return (leap, None if exact else metric) if leap.value < null.value else (null, metric)
+    return (leap, EXACT if exact else metric) if leap.value < null.value else (null, metric)
 
 
 def _from_sample(
     prepared: Prepared, sample: Problem, rungs: list[Rung], exact: bool
-) -> tuple[Point, Metric | None] | None:
+) -> tuple[Point, Metric | Rung] | None:
     """The sample's optimum on all the rows, and a metric, unless far rows make it useless."""
     rough = minimise(
         prepared._replace(problem=sample, sample=None), _rough_goal(prepared.problem, sample)
     )
-    point = prepared.problem.evaluate(rough.coef, Curvature.OBSERVED if exact else Curvature.NONE)
+    rung = EXACT if exact else rungs[0] if rungs and rungs[0].price <= 1 else None
+    point = prepared.problem.evaluate(rough.coef, rung.curvature if rung else Curvature.NONE)
     if not (point.finite and point.value < prepared.null.loss):
         return None
-    if exact:
-        return point, None
-    if rungs and rungs[0].price <= 1:
-        return point, rungs[0].metric_at(rough.coef)
+    if rung:
+        return point, rung
     if isinstance(rough.metric, Factored):
         rough.metric.slack = prepared.problem.source.rows / sample.source.rows
     return point, rough.metric
@@ -215,7 +209,7 @@ def _ladder(prepared: Prepared, prices: Prices) -> tuple[list[Rung], float | Non
     best_price = exact_price
     if sample and exact_price is not None:
         best_price = prices.of_hessian(sample.source.rows) / one_pass
-        rungs = [Rung(best_price, partial(_sample_hessian, sample, rows))]
+        rungs = [Rung(best_price, partial(_sample_hessian, sample))]
     if best_price is None or best_price > (25 if prepared.rank is None else 200):
         rungs = _crude_rungs(prepared, prices, one_pass) + rungs
     return rungs, exact_price
@@ -226,20 +220,19 @@ def _crude_rungs(prepared: Prepared, prices: Prices, one_pass: float) -> list[Ru
     rows = min(problem.source.rows, max(12 * size, 4000))
     price = (scores + 1) * (rows * prices.gram_per_row + prices.factor_per_gram) / one_pass
     if scores > 1 and price < 60 and scores * size * size < 50_000_000:
-        build: Callable[[Floats], Metric] = partial(Blocks, problem, rows)
-        return [Rung(price, build, wait) for wait in (4, 6, 25)]
+        return [Rung(price, partial(Blocks, rows), Curvature.DIAGONAL, wait) for wait in (4, 6, 25)]
     if prepared.rank is not None:
         return []
-    return [Rung(2, partial(Diagonal, problem), wait) for wait in (0, 3, 3, 40)]
+    return [Rung(2, Diagonal, Curvature.DIAGONAL, wait) for wait in (0, 3, 3, 40)]
 
 
-def _sample_hessian(sample: Problem, rows: int, coef: Floats) -> Metric:
+def _sample_hessian(sample: Problem, problem: Problem, point: Point) -> Metric:
     """A sample overstates no curvature by more than the inverse of its share of the rows.
 
     It comes near that only along a direction that a few of its rows dominate. Then its two halves
     disagree, which is cheap to test when there is one score.
     """
-    batch = sample.source.example
+    batch, rows, coef = sample.source.example, problem.source.rows, point.coef
     if sample.shape[0] > 1:
         return Factored.at(sample, sample.evaluate(coef, Curvature.OBSERVED), rows / batch.rows)
     halves = [sample.but(source=Source.of(batch.take(part))) for part in ranges(batch.rows, 2)]
