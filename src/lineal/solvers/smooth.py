@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lineal.objective.families import LOGISTIC
 from lineal.objective.loss import Curvature
 from lineal.runtime.arrays import Floats
 from lineal.runtime.threads import ranges
@@ -24,7 +23,7 @@ from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.rank import Rank
 from lineal.solvers.schedule import EXACT, MOST_COEFFICIENTS, Prices, Rung, Schedule
-from lineal.solvers.start import Null, first_guess
+from lineal.solvers.start import Null, can_leap, first_guess, leap
 from lineal.solvers.stopping import Goal
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
@@ -107,25 +106,17 @@ def minimise(
 
 
 def _from_null(prepared: Prepared, exact: bool) -> tuple[Floats | Point, Metric | Rung | None]:
-    """The null model or, for logistic regression, Fisher's discriminant, which is much nearer.
-
-    Newton's step from the null model is a least-squares fit. If that explains a share R² of the
-    variance, the discriminant has its slopes times 1 / (1 − R²).
-    """
+    """The null model or, where one is known, a leap from it that lands much nearer."""
     problem, metric = prepared.problem, _gram_metric(prepared)
     first = prepared.first or first_guess(problem, prepared.null)
-    if metric is None or problem.loss is not LOGISTIC or problem.source.example.offset is not None:
+    if metric is None or not can_leap(problem):
         return first, metric
     null = first if isinstance(first, Point) else problem.evaluate(first)
-    step, totals = -metric.solve(null.gradient), problem.source.totals
-    explained = min(-float(np.vdot(step, null.gradient)) / totals.weight, 0.6)
-    share = totals.response / totals.weight
-    if not 0.1 < share < 0.9 or problem.basis.rotation is not None:
-        return null, metric
-    step[0, 0] += (share - 0.5) * explained / (share * (1 - share))
-    curvature = Curvature.OBSERVED if exact else Curvature.NONE
-    leap = problem.evaluate(null.coef + step / (1 - explained), curvature)
-    return (leap, EXACT if exact else metric) if leap.value < null.value else (null, metric)
+    landing = leap(problem, prepared.null, null, -metric.solve(null.gradient))
+    point = problem.evaluate(landing, Curvature.OBSERVED if exact else Curvature.NONE)
+    if point.finite and point.value < null.value:
+        return point, EXACT if exact else metric
+    return null, metric
 
 
 def _from_sample(

@@ -8,7 +8,7 @@ import numpy as np
 
 from lineal.design.matrix import Design
 from lineal.objective.batch import Batch
-from lineal.objective.families import SQUARED, Family
+from lineal.objective.families import LOGISTIC, SQUARED, Family
 from lineal.objective.families.base import weighted_sum
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.softmax import Softmax
@@ -86,6 +86,33 @@ def first_guess(problem: Problem, null: Null) -> Floats:
         "No coefficients were found that keep every row's mean inside the range of the family. "
         "Check the offset, use the log link, or give the model an intercept."
     )
+
+
+def can_leap(problem: Problem) -> bool:
+    loss, totals = problem.loss, problem.source.totals
+    if problem.basis.rotation is not None:
+        return False
+    if loss is LOGISTIC:
+        return problem.source.example.offset is None and 0.1 < totals.response / totals.weight < 0.9
+    return isinstance(loss, Family) and loss.link.name == "log" and not loss.has_edge
+
+
+def leap(problem: Problem, null: Null, start: Point, step: Floats) -> Floats:
+    """Where the optimum would be if the columns were normal, from the null model's Newton step.
+
+    That step is a least-squares fit. With the log link its slopes are right, and the intercept is
+    too high by half the variance of the scores. For logistic regression, if it explains a share R²
+    of the variance, Fisher's discriminant has its slopes times 1 / (1 − R²).
+    """
+    assert null.curvature is not None
+    totals, step = problem.source.totals, step.copy()
+    explained = -float(np.vdot(step, start.gradient)) / totals.weight
+    if problem.loss is not LOGISTIC:
+        step[0, 0] -= min(explained / null.curvature[0, 0], 4.0) / 2
+        return start.coef + step
+    share, explained = totals.response / totals.weight, min(explained, 0.6)
+    step[0, 0] += (share - 0.5) * explained / (share * (1 - share))
+    return start.coef + step / (1 - explained)
 
 
 def _at_mean(source: Source, loss: Loss) -> tuple[Floats, Floats]:
