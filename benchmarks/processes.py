@@ -66,7 +66,8 @@ def command_line(inputs: Inputs, table: tables.Table, peer: str) -> Case:
     return Case(own, [rival], float, file.stat().st_size)
 
 
-def dask_logistic(inputs: Inputs) -> Case:
+def dask_logistic(inputs: Inputs, arrays: bool = False) -> Case:
+    """lineal fits a formula to a frame, with standard errors, or else `arrays` as the peer does."""
     import dask.dataframe as dd
     from distributed import Client, LocalCluster, wait
 
@@ -102,6 +103,13 @@ def dask_logistic(inputs: Inputs) -> Case:
         return Contender(f"dask-glm {solver}", run, means, rungs, "dask_glm.algorithms")
 
     own = Contender("lineal", lambda _: lineal.fit(table.formula, frame), table.means)
+    if arrays:
+        plain = X[:, :-1].persist()
+        own = Contender(
+            "lineal",
+            lambda _: lineal.LogisticRegression().fit(plain, y),
+            lambda model: means(np.append(model.coef_, model.intercept_)),
+        )
     peers = [peer("newton", ladder(1, 3)), peer("lbfgs", ladder(0, 1))]
     objective = partial(objectives.deviance, "binomial", table.y)
     return Case(own, peers, objective, nbytes(table.frame))

@@ -55,5 +55,6 @@ MAIN: Rows = {
     "logistic-cv": (2, lambda i: logistic_cv(*i.dense(50_000, 50, "binary"))),
     "newsgroups": (2, lambda i: logistic(*i.tfidf("newsgroups20"), "newton-cg", 0.1, ladder(5, 8))),
     "dask-logistic": (5, dask_logistic),
+    "dask-arrays": (5, lambda i: dask_logistic(i, arrays=True)),
 }
 # fmt: on

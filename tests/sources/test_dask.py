@@ -7,7 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 
 import lineal
 from lineal.model.arrays import fit_arrays
@@ -93,6 +93,21 @@ def test_matrices(client, rows, frame, model, response):
     X = np.where(np.arange(3000)[:, None] == 1402, np.nan, X)
     with pytest.raises(lineal.LinealError, match=r"block 2 .*'x1' of X contains NaN in row 2 "):
         fit_dask_arrays(da.from_array(X, 700), y, options)
+
+
+def test_persisted_arrays_are_used_where_they_lie(client, rows, monkeypatch):
+    X, y = rows["x", "z"].to_numpy(), rows["y"].to_numpy()
+    expected = lineal.LogisticRegression().fit(X, y).coef_
+    here, there = client.nthreads()
+    monkeypatch.setattr("lineal.sources.cluster.on_dask", None)
+    for turn, holder in enumerate(
+        [here, there]
+    ):  # Blocks of X and y need not be on the same worker.
+        kept_X = client.persist(da.from_array(X, 700) * 1, workers=[here])
+        kept_y = client.persist(da.from_array(y, 700, name=f"y{turn}"), workers=[holder])
+        wait([kept_X, kept_y])
+        found = lineal.LogisticRegression().fit(kept_X, kept_y).coef_
+        np.testing.assert_allclose(found, expected, 1e-5)
 
 
 def test_estimators_fit_and_predict_on_dask(client, rows):

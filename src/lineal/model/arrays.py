@@ -133,7 +133,10 @@ def _distinct(y: np.ndarray) -> tuple[np.ndarray, Floats]:
 
 
 def _among(classes: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Floats]:
-    numbers = np.minimum(np.searchsorted(classes, y), len(classes) - 1)
+    if len(classes) == 2 and y.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        numbers = (y == classes[1]).view(np.uint8)
+    else:
+        numbers = np.minimum(np.searchsorted(classes, y), len(classes) - 1)
     if (unknown := classes[numbers] != y).any():
         raise LinealError(f"y holds {y[unknown.argmax()]!s}, which is not among the classes given.")
     return classes, numbers.astype(float)

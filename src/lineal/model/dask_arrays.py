@@ -20,8 +20,9 @@ from lineal.objective.batch import Batch
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, listing, quoted
+from lineal.solvers.problem import NotFinite
 from lineal.sources import cluster, partitions
-from lineal.sources.chunks import unchanged
+from lineal.sources.chunks import Chunks, unchanged
 from lineal.sources.source import Source
 from lineal.sources.tables import is_dask
 
@@ -49,11 +50,9 @@ def fit_dask_arrays(
         raise LinealError("y is on Dask and X is not. Give both on Dask, or both in memory.")
     if X.ndim != 2 or not X.shape[1] >= 1:
         raise LinealError("X must have two dimensions, and a known number of columns.")
-    parts = partitions.aligned({k: v for k, v in given.items() if v is not None}, like=X)
+    given = {name: values for name, values in given.items() if values is not None}
     with ExitStack() as cleanup, threads.limited(options.threads):
-        blocks = cluster.on_dask(
-            _block, parts, cluster.connect(options.scheduler, cleanup), cleanup
-        )
+        blocks = _blocks(given, cluster.connect(options.scheduler, cleanup), cleanup)
         rows, values, labels = blocks.sum(partial(_look, options))
         if not rows:
             raise LinealError("X has no rows, or none with any weight.")
@@ -63,7 +62,24 @@ def fit_dask_arrays(
         source = Source(batches, rows, len(response.classes))
         if response.classes and np.count_nonzero(source.totals.class_weights) < 2:
             raise LinealError("The rows of y that have any weight hold only one class.")
-        return run(Task(source, schema.terms, response, options, len(labels)), schema)
+        try:
+            return run(Task(source, schema.terms, response, options, len(labels)), schema)
+        except NotFinite:
+            blocks.scan(partial(_require_finite, schema))
+            raise
+
+
+def _blocks(arrays: dict[str, Any], client: Any, cleanup: ExitStack) -> Chunks[_Block]:
+    """Persisted arrays are used where they lie, which saves a round of scheduling."""
+    parts = partitions.aligned(arrays, like=arrays["X"])
+    if client is None or not (futures := partitions.persisted_blocks(arrays, parts)):
+        return cluster.on_dask(_block, parts, client, cleanup)
+    inputs = [[number, *row] for number, row in enumerate(futures)]
+    return cluster.Remote(client, cleanup, inputs, partial(_named_block, list(arrays)))
+
+
+def _named_block(names: list[str], number: int, *arrays: Any) -> _Block:
+    return _block(number, dict(zip(names, arrays, strict=True)))
 
 
 def dask_scores(fit: Fit, X: Any) -> Floats:
@@ -79,10 +95,14 @@ def dask_scores(fit: Fit, X: Any) -> Floats:
 
 
 def _scores(schema: ArraySchema, coef: Floats, number: int, arrays: dict[str, Any]) -> Floats:
-    X = _block(number, arrays).arrays["X"]
-    with _within(number):
-        schema.require_finite(X)
-    return Design.from_array(X, schema.intercept).matvec(coef)
+    block = _block(number, arrays)
+    _require_finite(schema, block)
+    return Design.from_array(block.arrays["X"], schema.intercept).matvec(coef)
+
+
+def _require_finite(schema: ArraySchema, block: _Block) -> None:
+    with _within(block.number):
+        schema.require_finite(block.arrays["X"])
 
 
 @contextmanager
@@ -145,9 +165,11 @@ def _batch(schema: ArraySchema, values: np.ndarray, labels: np.ndarray, block: _
     cluster = None if groups is None else np.searchsorted(labels, groups)
     weightless = weight is not None and not weight.any()
     with _within(block.number):
-        schema.require_finite(X)
         batch = schema.batch(X, y, None if weightless else weight, offset, cluster)
     if weight is None:
         return batch
     batch = batch._replace(weight=np.asarray(weight, float))
-    return batch if weight.all() else batch.take(np.flatnonzero(weight))
+    if weight.all():
+        return batch
+    _require_finite(schema, block)
+    return batch.take(np.flatnonzero(weight))

@@ -63,11 +63,9 @@ def newton(
         rung = (
             EXACT
             if judge.wants_exact and schedule.can_be_exact
-            else schedule.next(judge.distance, judge.slow_steps > 0, shortened)
+            else schedule.next(judge.distance, judge.near, judge.slow_steps > 0, shortened)
         )
-        moved, length = _line_search(
-            problem, point, step, decrement, _curvature(rung), goal
-        )
+        moved, length = _line_search(problem, point, step, decrement, _curvature(rung), goal)
         if moved is None and (fresh or not schedule.can_be_exact):
             ending = judge.stuck(point, step)
             break

@@ -45,10 +45,9 @@ class Prices(NamedTuple):
             3 + 0.4 * width + 1.6 * entries + (scores - 1) * (1.3 + 0.04 * width + 0.2 * entries)
         )
         gram = width * (0.25 + 0.011 * width) + entries * (0.6 * entries + 0.2 * width)
-        if problem.source.held is None:
-            gradient *= 10  # Reading, or the network, dominates a pass.
+        gradient *= problem.source.batches.pass_cost
         if problem.small:
-            gradient += 1e5 / problem.source.rows  # So does the interpreter.
+            gradient += 1e5 / problem.source.rows  # The interpreter dominates a pass.
         lines = scores * (scores + 1) / 2
         return Prices(gradient, gram, _factoring(size), lines * gram, _factoring(scores * size))
 
@@ -72,11 +71,12 @@ class Schedule:
         self._distances: list[float] = []
         self.can_be_exact = exact_price is not None
 
-    def next(self, distance: float, creeping: bool, shortened: bool) -> Rung | None:
+    def next(self, distance: float, near: bool, creeping: bool, shortened: bool) -> Rung | None:
         """The rung to buy after this step, if any. The search ends when `distance` is down to 1.
 
-        Exact steps that are `creeping` show that the Hessian changes too fast to be reused, and a
-        step that had to be much `shortened` shows that the metric is wrong.
+        `near` the optimum the Hessian hardly changes. Exact steps that are `creeping` show that it
+        changes too fast to be reused, and a step that had to be much `shortened` shows that the
+        metric is wrong.
         """
         if not self._rungs and self._exact_price is None:
             return None
@@ -87,7 +87,8 @@ class Schedule:
         )
         self._distances.append(max(distance, 1.0))
         waited = len(self._distances) >= max(2, wait, min(price / 3, 4 + price / 10))
-        cheap = price <= (4 if creeping or shortened else 1) and not wait
+        bargain = 4 if creeping or shortened else 0.3 if near and not self._rungs else 1
+        cheap = price <= bargain and not wait
         if not (cheap or (waited and (shortened or self._steps_left() > price + 4))):
             return None
         self._distances.clear()

@@ -153,7 +153,9 @@ def _gram_metric(prepared: Prepared) -> Metric | None:
 def _rough_goal(problem: Problem, sample: Problem) -> Goal:
     """Near enough, beside the sample's own error, once the metric's slack is allowed for."""
     error = math.prod(problem.shape) * problem.source.rows / sample.source.rows
-    return Goal(10 * error, steps=30)
+    return Goal(
+        (10 if problem.source.held else 0.3) * error, steps=30
+    )  # Elsewhere, passes are dear.
 
 
 def _worthwhile_sample(problem: Problem) -> Problem | None:

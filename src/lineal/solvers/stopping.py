@@ -37,7 +37,11 @@ def _is_within(share: float, step: Floats, point: Point) -> bool:
 
 
 class Judge:
-    """Watches the decrement gradientᵀ H⁻¹ gradient, which is twice the loss still to be gained."""
+    """Watches the decrement gradientᵀ H⁻¹ gradient, which is twice the loss still to be gained.
+
+    `error` bounds the squared distance from the optimum in standard errors. `distance` is what is
+    expected of it after the step, as a multiple of the tolerance.
+    """
 
     def __init__(self, problem: Problem, goal: Goal, start: Point) -> None:
         self._goal, self._problem, self._first_value = goal, problem, start.value
@@ -46,30 +50,21 @@ class Judge:
         self.slow_steps = 0
         self._decrements: list[float] = []
 
+    @property
+    def near(self) -> bool:
+        """Whether the Hessian will barely change from here, and is not wanted for its own sake."""
+        return self.error < 0.01 * self._problem.source.rows and not self._goal.hessian
+
     def verdict(
         self, point: Point, step: Floats, decrement: float, metric: Metric, fresh: bool
     ) -> Ending | None:
-        goal, before = self._goal, self.error
-        dispersion = self._dispersion(point)
-        self.error = metric.squared_error(step, decrement) / dispersion
-        if metric.crude:  # Count all the steps still to come, and not just this one.
-            self.error /= 1 - self._rate(decrement)
-        gain = self.error / before if 0 < self.error < before < math.inf else 1.0
-        # The last step gains as the one before did, though not past what the metric's slack allows.
-        trusted = metric.slack <= 2 and not goal.hessian
-        self.distance = self.error * (max(gain, 1 / 16) if trusted else 1) / goal.tolerance
-        slow = self.error > 0.2 * before
+        """How the search ends with this step, if it does. A `fresh` metric is exact here."""
+        goal, dispersion = self._goal, self._dispersion(point)
+        slow = self._measure(metric.squared_error(step, decrement) / dispersion, decrement, metric)
         self.slow_steps = self.slow_steps + 1 if slow and (fresh or self.error < 1e-3) else 0
         at_rounding = fresh and slow and (self.error < 1e-9 or _is_within(1e-12, step, point))
         close = self.distance <= 1 or at_rounding
-        # If the other rows fit exactly, the dispersion falls as fast as a drift's decrement does.
-        gained = min(
-            self.error, decrement / self._first_value * 1e9 if self._first_value > 0 else 0
-        )
-        early = max(1e-3, 1e-4 * point.value / dispersion)
-        creeping = self.slow_steps >= 3 and gained < (early, 1e-3, 0)[goal.false_alarms]
-        # The next point is expected to pass, so have its Hessian ready.
-        self.wants_exact = goal.hessian and self.distance * gain <= 1
+        creeping = self.slow_steps >= 3 and self._gains_little(point, decrement, dispersion)
         # A rough metric creeps on healthy problems too, but not with steps as long as a drift's.
         if (close or creeping) and self._is_long(step, 0.02 if close or fresh else 0.3):
             self.wants_exact = True
@@ -79,6 +74,25 @@ class Judge:
             singular = isinstance(metric, Factored) and metric.singular
             return "drifting" if singular and goal.reach else "converged"
         return None
+
+    def _measure(self, error: float, decrement: float, metric: Metric) -> bool:
+        """Take in the error that the metric sees, and say whether it has fallen slowly."""
+        goal, before = self._goal, self.error
+        # A crude metric's step is a small part of the way, so count all the steps still to come.
+        self.error = error / (1 - self._rate(decrement)) if metric.crude else error
+        gain = self.error / before if 0 < self.error < before < math.inf else 1.0
+        # The last step gains as the one before did, though not past what the metric's slack allows.
+        trusted = metric.slack <= 2 and not goal.hessian
+        self.distance = self.error * (max(gain, 1 / 16) if trusted else 1) / goal.tolerance
+        # If the next point is expected to pass, have its Hessian ready.
+        self.wants_exact = goal.hessian and self.distance * gain <= 1
+        return self.error > 0.2 * before
+
+    def _gains_little(self, point: Point, decrement: float, dispersion: float) -> bool:
+        # If the other rows fit exactly, the dispersion falls as fast as a drift's decrement does.
+        of_first = decrement / self._first_value * 1e9 if self._first_value > 0 else 0
+        early = max(1e-3, 1e-4 * point.value / dispersion)
+        return min(self.error, of_first) < (early, 1e-3, 0)[self._goal.false_alarms]
 
     def stuck(self, point: Point, step: Floats) -> Ending:
         """The ending when no point along an exact Newton step is lower."""

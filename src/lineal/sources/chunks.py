@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 class Chunks(ABC, Generic[Item]):
     """Tables or batches in a fixed order. Functions and their results may be pickled."""
 
+    pass_cost = 1  # Roughly, as a multiple of the same pass in memory.
+
     @abstractmethod
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
         """One pass: function(chunk) for each chunk, in order."""

@@ -80,10 +80,12 @@ def _computing() -> Iterator[None]:
 
 
 class Remote(Chunks[Item]):
-    """function(*arguments) for each of `inputs`, in which a future stands for its value.
+    """function(*arguments) for each of `inputs`, which end in any futures, standing for their values.
 
     Dask remakes whatever a lost worker held.
     """
+
+    pass_cost = 3
 
     def __init__(
         self,
@@ -147,9 +149,14 @@ class Remote(Chunks[Item]):
         """
         if len(self._inputs) > _FAN_IN:
             return None
-        if any(getattr(last, "status", None) != "finished" for *_, last in self._inputs):
+        future = sys.modules["distributed"].Future
+        held = [[item for item in row if isinstance(item, future)] for row in self._inputs]
+        if not all(held) or any(item.status != "finished" for row in held for item in row):
             return None
-        work = [(plain, last.key) for *plain, last in self._inputs]
+        work = [
+            (row[: -len(futures)], [item.key for item in futures])
+            for row, futures in zip(self._inputs, held, strict=True)
+        ]
         with _computing():
             replies = self._client.run(_run_held, _pickled(function), work, on_error="ignore")
         found = dict(pair for reply in replies.values() for pair in reply)
@@ -162,17 +169,21 @@ def _pickled(function: Callable[..., Any]) -> bytes:
 
 
 async def _run_held(
-    function: bytes, work: list[tuple[list[Any], Any]], dask_worker: Any
+    function: bytes, work: list[tuple[Sequence[Any], list[Any]]], dask_worker: Any
 ) -> list[tuple[int, "_Boxed"]]:
     """The results for the chunks that this worker holds, on the threads that run its tasks."""
     loop, free = asyncio.get_running_loop(), asyncio.Semaphore(dask_worker.state.nthreads)
 
-    async def run(at: int, plain: list[Any], key: Any) -> tuple[int, _Boxed]:
+    async def run(at: int, plain: Sequence[Any], keys: list[Any]) -> tuple[int, _Boxed]:
         async with free:  # Getting a chunk may bring it back from disk.
-            inputs = [*plain, dask_worker.data[key]]
+            inputs = [*plain, *(dask_worker.data[key] for key in keys)]
             return at, await loop.run_in_executor(dask_worker.executor, _run, function, inputs)
 
-    held = [run(at, *chunk) for at, chunk in enumerate(work) if chunk[1] in dask_worker.data]
+    held = [
+        run(at, plain, keys)
+        for at, (plain, keys) in enumerate(work)
+        if all(key in dask_worker.data for key in keys)
+    ]
     return await asyncio.gather(*held)
 
 

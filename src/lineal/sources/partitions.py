@@ -41,6 +41,15 @@ def persisted(data: Any) -> list[Any] | None:
     return [by_key[key] for key in expr.keys] if by_key.keys() == set(expr.keys) else None
 
 
+def persisted_blocks(arrays: Mapping[Any, Any], parts: Sequence[Any]) -> list[list[Any]] | None:
+    """The futures behind the `aligned` parts of some arrays, if they are nothing but those."""
+    futures = import_extra("distributed", "dask").futures_of(list(filter(is_dask, arrays.values())))
+    by_key = {future.key: future for future in futures}
+    if all(block.key in by_key for part in parts for block in part.values()):
+        return [[by_key[block.key] for block in part.values()] for part in parts]
+    return None
+
+
 def are_numbers(frame: Any, labels: Sequence[Any]) -> bool:
     return all(dtype.kind in "biuf" for dtype in frame.dtypes[list(labels)])
 

@@ -82,6 +82,8 @@ def read_ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
 class Stream(Chunks[Item]):
     """function(item) for each item of `read()`. `cleanup` ends the life of any spool."""
 
+    pass_cost = 10
+
     def __init__(
         self,
         read: Callable[[], Generator[Any, None, None]],
