@@ -80,7 +80,7 @@ def _computing() -> Iterator[None]:
 
 
 class Remote(Chunks[Item]):
-    """function(*arguments) for each of `inputs`, which end in any futures, standing for their values.
+    """function(*arguments) for each of `inputs`. Futures come last, and stand for their values.
 
     Dask remakes whatever a lost worker held.
     """
