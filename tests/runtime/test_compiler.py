@@ -33,6 +33,19 @@ def test_the_cache_follows_the_source(tmp_path):
     assert cache_hits() == 0
 
 
+def test_variants_of_a_kernel_never_share_a_cache_file(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from lineal.runtime.portable import compiled\n"
+        "def double(x): return x + x\n"
+        "print(compiled(double)(2), compiled(double)(0.25), compiled(double)(3))\n"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for _ in range(2):
+        shown = subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment)
+        assert shown.split() == [b"4", b"0.5", b"6"]
+        assert [len(list(tmp_path.rglob(f"*double*.{end}"))) for end in ("nbi", "nbc")] == [2, 2]
+
+
 def test_closures_that_kernels_call_have_names_of_their_own():
     from lineal.runtime import simd
 

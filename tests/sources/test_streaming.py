@@ -71,6 +71,18 @@ def test_a_logistic_fit_takes_at_most_eight_passes(tmp_path, passes):
     assert 1 + passes["unspooled"] / passes["loaded"] <= 8
 
 
+@pytest.mark.parametrize(("epochs", "spools"), [(3, 1), (30, 2)])
+def test_text_is_spooled_again_only_for_many_passes(folder, monkeypatch, epochs, spools):
+    put, written = stream.Spool.put, set()
+    monkeypatch.setattr(stream.Spool, "put", lambda *given: written.add(given[0]) or put(*given))
+    with pytest.warns(lineal.ConvergenceWarning):
+        streamed = lineal.fit("y ~ x", folder / "all.csv", "perceptron", epochs=epochs, **SMALL)
+    with pytest.warns(lineal.ConvergenceWarning):
+        held = lineal.fit("y ~ x", folder / "all.csv", "perceptron", epochs=epochs, shuffle=False)
+    assert len(written) == spools
+    np.testing.assert_allclose(streamed.coef, held.coef, atol=1e-8)
+
+
 def test_few_columns_of_a_wide_file_are_held(folder, passes):
     lineal.fit("y ~ x", folder / "*.parquet", memory="200KB")
     assert passes["loaded"] == 0

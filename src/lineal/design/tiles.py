@@ -58,10 +58,8 @@ def run(loop: Callable[..., Any], X: np.ndarray, scattered: Any, callback: Any, 
         if key not in _kernels:
             dense = numba.types.Array(numba.from_dtype(X.dtype), 2, "A", readonly=True)
             signature = (dense, *map(numba.typeof, (scattered, callback, *more)))
-            # Its dispatcher is kept, since the machine code lives only as long as that does.
-            dispatcher = compiler.kernel(loop, signature)
-            _kernels[key] = dispatcher.overloads[signature].entry_point, dispatcher
-    return _kernels[key][0](X, scattered, callback, *more)
+            _kernels[key] = compiler.kernel(loop, signature).overloads[signature].entry_point
+    return _kernels[key](X, scattered, callback, *more)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

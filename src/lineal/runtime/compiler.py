@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
-from threading import RLock
 from types import FunctionType
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import register_jitable
 
 from lineal.runtime import elementary, portable
@@ -21,14 +22,24 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
 }
 _SHARED_LAYERS = ("runtime", "design", "objective")
-_registering = RLock()
 
 elementary.register()
 
 
-def kernel(function: Callable[..., Any], signature: Any = None) -> Any:
-    """Compile a function for calls from Python."""
+@cache  # Machine code lives only as long as its dispatcher does.
+def kernel(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
+    """Compile a function for calls from Python with arguments of these types."""
     return _compile(function, signature, partial(numba.njit, nogil=True))
+
+
+class OnDemand(CPUDispatcher):
+    """Takes a `kernel` for each kind of arguments that it meets."""
+
+    def compile(self, signature: tuple[Any, ...]) -> Any:
+        with global_compiler_lock:
+            if signature not in self.overloads:
+                self.add_overload(kernel(self.py_func, signature).overloads[signature])
+            return self.overloads[signature].entry_point
 
 
 @cache
@@ -42,7 +53,7 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
 
 
 def _compile(function: Any, signature: Any, decorator: Callable[..., Any]) -> Any:
-    with _registering:
+    with global_compiler_lock:
         while portable.unregistered:
             helper, inline = portable.unregistered.pop()
             register_jitable(forceinline=inline, **_OPTIONS)(helper)
@@ -56,15 +67,17 @@ def _compile(function: Any, signature: Any, decorator: Callable[..., Any]) -> An
 def _stamped(function: FunctionType, signature: Any) -> FunctionType:
     """A copy whose cache file is named after all the source that it may have inlined.
 
-    Numba itself watches only the file that defines a kernel. Each signature has a file of its own,
-    so that processes which compile at the same time cannot mix theirs up.
+    Numba itself watches only the file that defines a kernel, and numbers the variants in one file
+    without a lock, so processes that compile at the same time could run each other's. Here each
+    signature and each kind of processor has a file of its own.
     """
     copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
     names = [f"{item.__module__}.{item.__qualname__}" for item in captured if callable(item)]
-    folder = Path(function.__code__.co_filename).parent
-    shared = [Path(__file__).parents[1] / layer for layer in _SHARED_LAYERS]
-    stamp = " ".join([str(signature), *names, *(_digest(path) for path in [folder, *shared])])
+    home = Path(function.__code__.co_filename)
+    folders = [home.parent, *(Path(__file__).parents[1] / layer for layer in _SHARED_LAYERS)]
+    versions = numba.__version__, cpu_target.target_context.codegen().magic_tuple()
+    stamp = str([str(signature), versions, names, home.read_bytes(), *map(_digest, folders)])
     copy.__qualname__ = f"{function.__name__}_{sha256(stamp.encode()).hexdigest()[:16]}"
     return copy
 

@@ -42,9 +42,9 @@ def subroutine(function: Function) -> Function:
 @cache
 def compiled(function: Function) -> Function:
     """The machine-code version of a function. It releases the GIL and may not allocate."""
-    from lineal.runtime.compiler import kernel
+    from lineal.runtime.compiler import OnDemand
 
-    return kernel(function)
+    return OnDemand(function)
 
 
 def load_compiler() -> None:

@@ -63,7 +63,7 @@ def on_dask(
     tasks = [dask.delayed(store, pure=False)(number, part) for number, part in enumerate(parts)]
     with _computing():
         tickets = dask.compute(*tasks, scheduler="threads", num_workers=threads.available())
-    return Stream(lambda: read_ahead(map(spool.get, tickets)), cleanup)
+    return Stream(lambda: read_ahead(map(spool.get, tickets)), cleanup, spooled=True)
 
 
 @contextmanager

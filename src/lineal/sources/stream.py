@@ -17,6 +17,8 @@ from lineal.sources.chunks import Chunks, Item, Result, then, unchanged
 
 Ticket = list[int]  # Where a stored item's pickle and each of its arrays start and end.
 _ALIGNMENT = 64
+# Passes that remake chunks from one spool before a second is written. Most fits need no more.
+_PATIENCE = 8
 
 
 class Spool:
@@ -80,7 +82,10 @@ def read_ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
 
 
 class Stream(Chunks[Item]):
-    """function(item) for each item of `read()`. `cleanup` ends the life of any spool."""
+    """function(item) for each item of `read()`. `cleanup` ends the life of any spool.
+
+    `spooled` says that `read()` takes its items from a spool, and so costs little.
+    """
 
     pass_cost = 10
 
@@ -89,8 +94,9 @@ class Stream(Chunks[Item]):
         read: Callable[[], Generator[Any, None, None]],
         cleanup: ExitStack,
         function: Callable[[Any], Item] = unchanged,
+        spooled: bool = False,
     ) -> None:
-        self._read, self._cleanup, self._function = read, cleanup, function
+        self._read, self._cleanup, self._function, self._spooled = read, cleanup, function, spooled
 
     def map(self, function: Callable[[Item], Result]) -> Generator[Result, None, None]:
         with closing(self._read()) as items:
@@ -99,22 +105,34 @@ class Stream(Chunks[Item]):
                 yield function(self._function(item))
 
     def derive(self, function: Callable[[Item], Result], keep: bool = False) -> "Stream[Result]":
-        if keep:
-            return Stream(Kept(partial(self.map, function), self._cleanup).read, self._cleanup)
-        return Stream(self._read, self._cleanup, partial(then, self._function, function))
+        if not keep:
+            work = partial(then, self._function, function)
+            return Stream(self._read, self._cleanup, work, self._spooled)
+        kept = Kept(partial(self.map, function), self._cleanup, _PATIENCE * self._spooled)
+        return Stream(kept.read, self._cleanup, spooled=True)
 
 
 class Kept:
-    """Items that are spooled as the first whole pass makes them. Later passes only read."""
+    """Items that are spooled as a whole pass makes them. Later passes only read.
 
-    def __init__(self, make: Callable[[], Generator[Any, None, None]], cleanup: ExitStack) -> None:
-        self._make, self._spool = make, Spool(cleanup)
+    For the first few passes, as many as `patience`, they are only made.
+    """
+
+    def __init__(
+        self, make: Callable[[], Generator[Any, None, None]], cleanup: ExitStack, patience: int
+    ) -> None:
+        self._make, self._spool, self._patience = make, Spool(cleanup), patience
         self._tickets: list[Ticket] | None = None
 
     def read(self) -> Generator[Any, None, None]:
-        if self._tickets is not None:
-            yield from read_ahead(map(self._spool.get, self._tickets))
-            return
+        if self._patience:
+            self._patience -= 1
+            return read_ahead(self._make())
+        if self._tickets is None:
+            return self._make_and_keep()
+        return read_ahead(map(self._spool.get, self._tickets))
+
+    def _make_and_keep(self) -> Generator[Any, None, None]:
         tickets = []
         with closing(self._make()) as items:
             for item in items:
