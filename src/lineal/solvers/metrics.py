@@ -1,6 +1,7 @@
 """Stand-ins for the Hessian, from exact to crude. Each turns a gradient into a step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -123,14 +124,20 @@ class Diagonal(_PerClass):
         if problem.source.example.design.intercept:
             self.means[:, 1:] = first[:, 1:] / np.maximum(first[:, :1], 1e-300)
         centred = np.maximum(diagonal - self.means * first, 1e-12 * diagonal)
-        self.diagonal = centred if problem.ridge is None else centred + problem.ridge
-        self.inverse = 1 / np.where(self.diagonal > 0, self.diagonal, np.inf)
-        if problem.ridge is not None:
-            # Common columns share their curvature with others, so the diagonal overstates it.
-            self.inverse /= np.sqrt(np.sqrt(np.maximum(problem.ridge * self.inverse, 1 / 256)))
+        ridge = np.zeros(1) if problem.ridge is None else problem.ridge
+        self.diagonal = centred + ridge
+        self._factorise(centred, ridge)
+
+    def _factorise(self, centred: Floats, ridge: Floats) -> None:
+        self.inverse = _reciprocal(self.diagonal)
+        # Common columns share their curvature with others, so the diagonal overstates it.
+        self.inverse /= np.sqrt(np.sqrt(np.maximum(ridge * self.inverse, 1 / 256)))
+
+    def _solve_centred(self, gradient: Floats) -> Floats:
+        return gradient * self.inverse
 
     def solve_each(self, gradient: Floats) -> Floats:
-        step = (gradient - self.means * gradient[:, :1]) * self.inverse
+        step = self._solve_centred(gradient - self.means * gradient[:, :1])
         step[:, 0] -= np.einsum("kj,kj->k", self.means, step)
         return step
 
@@ -139,6 +146,30 @@ class Diagonal(_PerClass):
         worst = float((step * step * self.diagonal[-len(step) :]).max())
         spread_over = min(step.size / 150, 400)
         return min(max(worst, decrement / spread_over), decrement) * self.slack
+
+
+class Spiked(Diagonal):
+    """That diagonal, with the correlations LᵀL of some common loadings, by Woodbury's identity."""
+
+    def __init__(self, loadings: Callable[[], Floats], problem: Problem, point: Point) -> None:
+        self.loadings = loadings()
+        super().__init__(problem, point)
+
+    def _factorise(self, centred: Floats, ridge: Floats) -> None:
+        L = self.loadings
+        own_share = np.maximum(1 - np.einsum("dj,dj->j", L, L), 1e-3)
+        self.inverse = _reciprocal(centred * own_share + ridge)
+        self.reach = np.sqrt(centred) * self.inverse
+        cores = [np.eye(len(L)) + (L * line) @ L.T for line in centred * self.inverse]
+        self.cores = np.linalg.inv(cores)
+
+    def _solve_centred(self, gradient: Floats) -> Floats:
+        shares = self.cores @ ((gradient * self.reach) @ self.loadings.T)[..., None]
+        return gradient * self.inverse - self.reach * (shares[..., 0] @ self.loadings)
+
+
+def _reciprocal(diagonal: Floats) -> Floats:
+    return 1 / np.where(diagonal > 0, diagonal, np.inf)
 
 
 class Memory:

@@ -2,23 +2,27 @@
 
 - A tall problem starts from the optimum of a sample, whose Hessian serves for the first steps.
 - Otherwise the Gram matrix that settled the rank is the first Hessian.
-- With a penalty and very many coefficients, Hessians by class or diagonals stand in.
+- With a penalty and very many coefficients, Hessians by class or diagonals stand in. The diagonal
+  of dense columns is joined by the few directions in which they move together.
 
 Each route climbs to exact Hessians if progress is slow, and stops only on a test of all the rows.
 """
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from lineal.design.matrix import Design
 from lineal.objective.loss import Curvature
 from lineal.runtime.arrays import Floats
 from lineal.runtime.threads import ranges
 from lineal.solvers import rank as ranks
 from lineal.solvers.linalg import cholesky
-from lineal.solvers.metrics import Blocks, Diagonal, Factored, Kronecker, Metric
+from lineal.solvers.loadings import common_loadings
+from lineal.solvers.metrics import Blocks, Diagonal, Factored, Kronecker, Metric, Spiked
 from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Point, Problem
 from lineal.solvers.rank import Rank
@@ -203,9 +207,20 @@ def _ladder(prepared: Prepared, prices: Prices) -> tuple[list[Rung], float | Non
     if sample and exact_price is not None:
         best_price = prices.of_hessian(sample.source.rows) / one_pass
         rungs = [Rung(best_price, partial(_sample_hessian, sample))]
-    if best_price is None or best_price > (25 if prepared.rank is None else 200):
-        rungs = _crude_rungs(prepared, prices, one_pass) + rungs
+    dear = 200 if prepared.rank else 6 if _is_like_text(problem.source.example.design) else 25
+    if best_price is None or best_price > dear:
+        longest = math.ceil((best_price or 100) / 2)  # Waiting must not cost more than it can save.
+        crude = _crude_rungs(prepared, prices, one_pass)
+        rungs = [rung._replace(wait=min(rung.wait, longest)) for rung in crude] + rungs
     return rungs, exact_price
+
+
+def _is_like_text(design: Design) -> bool:
+    """Sparse columns barely correlate, so their diagonal serves well, unless they are levels."""
+    if design.scattered is None or design.has_codes:
+        return False
+    some = design.scattered.data[:1000]
+    return 2 * int(np.count_nonzero(some == 1)) < len(some)
 
 
 def _crude_rungs(prepared: Prepared, prices: Prices, one_pass: float) -> list[Rung]:
@@ -216,7 +231,10 @@ def _crude_rungs(prepared: Prepared, prices: Prices, one_pass: float) -> list[Ru
         return [Rung(price, partial(Blocks, rows), Curvature.DIAGONAL, wait) for wait in (4, 6, 25)]
     if prepared.rank is not None:
         return []
-    return [Rung(2, Diagonal, Curvature.DIAGONAL, wait) for wait in (0, 3, 3, 40)]
+    build: Callable[[Problem, Point], Metric] = Diagonal
+    if problem.source.example.design.ones > 100:
+        build = partial(Spiked, cache(partial(common_loadings, problem.source.example)))
+    return [Rung(2, build, Curvature.DIAGONAL, wait) for wait in (0, 3, 3, 40)]
 
 
 def _sample_hessian(sample: Problem, problem: Problem, point: Point) -> Metric:
