@@ -102,11 +102,21 @@ class Design:
         width = self.ones + self.entries_per_row + 4 if width is None else width
         return ranges(self.rows, -int(-self.rows // max(PIECE_CELLS // max(width, 1), 64)))
 
-    def to_slots(self, values: Floats, fill: float = 0.0) -> Floats:
+    def to_slots(self, values: Floats) -> Floats:
         """Spread the last axis from columns over slots."""
-        spread = np.full((*values.shape[:-1], self.ones + 1 + self.scattered_width), fill)
-        spread[..., self.slots] = values
+        spread = np.zeros((*values.shape[:-1], self.ones + 1 + self.scattered_width))
+        spread[..., self._places] = values
         return spread
+
+    def from_slots(self, stored: Floats) -> Floats:
+        """The inverse of `to_slots`, which may be a view."""
+        return np.ascontiguousarray(stored[..., self._places])
+
+    @cached_property
+    def _places(self) -> Integers | slice:
+        """`slots`, as a slice if very many of them are in order, as those of sparse input are."""
+        in_order = self.columns > 1000 and (np.diff(self.slots) == 1).all()
+        return slice(self.slots[0], self.slots[-1] + 1) if in_order else self.slots
 
     def toarray(self) -> Floats:
         """Every column written out in float64, column-major. Meant for few rows."""
@@ -148,7 +158,7 @@ class Design:
             parts.append(
                 self.scattered.rmatvec(values) if self.has_codes else values @ self.scattered
             )
-        return np.hstack(parts)[:, self.slots]
+        return self.from_slots(np.hstack(parts))
 
     def group_sums(self, values: Floats, group: Integers, groups: int) -> Any:
         """Σ values[i] · X[i] over the rows of each group, as a sparse matrix."""

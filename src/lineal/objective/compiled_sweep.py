@@ -204,7 +204,7 @@ class _Layout:
 
     def by_column(self, dense: Floats, scattered: Floats) -> Floats:
         stored = np.hstack([dense[:, : self.design.ones + 1], scattered.T[: len(dense)]])
-        return stored.take(self.design.slots, axis=1)
+        return self.design.from_slots(stored)
 
     def curvature_by_column(self, totals: _Totals) -> Floats:
         if self.curvature == Curvature.DIAGONAL:
@@ -225,7 +225,7 @@ def _inputs(layout: _Layout, basis: Basis, loss: Loss, coef: Floats, batch: Batc
     dense_coef, scattered_coef = padded(loss.scores, layout.width), layout.by_slot(loss.scores)
     dense_coef[:, : design.ones + 1] = stored[:, : design.ones + 1]
     scattered_coef[:, : loss.scores] = stored[:, design.ones + 1 :].T
-    dense = np.flatnonzero(design.slots < design.ones)
+    dense = np.flatnonzero(design.slots < design.ones) if design.ones else slice(0)
     shift, factor = padded(2, layout.width)
     shift[design.ones], factor[design.ones] = -1.0, 1.0
     shift[design.slots[dense]], factor[design.slots[dense]] = (

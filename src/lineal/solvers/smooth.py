@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal.design.matrix import Design
+from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature
 from lineal.runtime.arrays import Floats
 from lineal.runtime.threads import ranges
@@ -234,7 +235,8 @@ def _crude_rungs(prepared: Prepared, prices: Prices, one_pass: float) -> list[Ru
     build: Callable[[Problem, Point], Metric] = Diagonal
     if problem.source.example.design.ones > 100:
         build = partial(Spiked, cache(partial(common_loadings, problem.source.example)))
-    return [Rung(2, build, Curvature.DIAGONAL, wait) for wait in (0, 3, 3, 40)]
+    waits = (0, 40) if problem.loss == SQUARED else (0, 3, 3, 40)  # Its curvature never changes.
+    return [Rung(2, build, Curvature.DIAGONAL, wait) for wait in waits]
 
 
 def _sample_hessian(sample: Problem, problem: Problem, point: Point) -> Metric:
