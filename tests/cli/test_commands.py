@@ -52,6 +52,21 @@ def test_every_option_is_a_flag_and_structured_values_are_read(run):
     )
 
 
+@pytest.mark.parametrize(
+    ("written", "switch"),
+    [
+        ("--alpha 1 --standardize false", "--alpha 1 --no-standardize"),
+        ("--standardize=False --alpha 1", "--alpha 1 --no-standardize"),
+        ("--firth TRUE", "--firth"),
+        ("--firth 0 --header yes", ""),
+    ],
+)
+def test_a_switch_may_be_given_a_value(run, written, switch):
+    command, *rest = FIT
+    found = run(command, *written.split(), *rest, "--json").json
+    assert found["coef"] == pytest.approx(run(*FIT, *switch.split(), "--json").json["coef"])
+
+
 def test_standard_input_serves_the_fit_and_its_report(run):
     piped = b"title\n" + Path("loans.csv").read_bytes().replace(b",", b"~")
     flags = "--separator", "~", "--skip-rows", 1

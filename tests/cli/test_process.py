@@ -41,6 +41,17 @@ def test_a_file_redirected_to_standard_input_is_not_overwritten():
     assert (done.returncode, done.stderr) == (2, message)
 
 
+@pytest.mark.parametrize("command", [["predict", "m.json", "loans.csv"], ["show", "m.json"]])
+def test_a_closed_pipe_ends_quietly(run, command):
+    run(*FIT, "--save", "m.json")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        line = [sys.executable, "-m", "lineal", *command]
+        done = subprocess.run(line, stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 BAR = """
 import sys, time
 from lineal.cli import progress

@@ -15,6 +15,7 @@ def main() -> None:
     """Results go to standard output and the rest to standard error. Bad input exits with 2."""
     gc.set_threshold(200_000)  # Imports make many objects and no garbage.
     from lineal.cli.commands import app
+    from lineal.cli.flags import as_switches
 
     atexit.register(gc.freeze)  # A last search for garbage would take a fifth of a small fit.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that scratch files are removed.
@@ -25,15 +26,13 @@ def main() -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("always", LinealWarning)
             warnings.showwarning = _show_warning
-            app(prog_name="lineal")
+            app(as_switches(sys.argv[1:]), prog_name="lineal")
     except LinealError as error:
         _say("Error", str(error))
         sys.exit(2)
     except MemoryError:
         _say("Error", "Out of memory. Give a lower limit with --memory, or fit fewer columns.")
         sys.exit(2)
-    except BrokenPipeError:  # The reader has seen enough, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -1,6 +1,7 @@
 """The options of `lineal.fit` as flags of the same names."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from inspect import Parameter, signature
 from typing import Annotated, Any, TypeVar
@@ -30,7 +31,7 @@ def with_flags(names: Iterable[str]) -> Callable[[Command], Command]:
 
 def _flag(name: str) -> Parameter:
     spec = SPECS[name]
-    spellings = dict.fromkeys([name.replace("_", "-"), name][: 1 if spec.kind is bool else 2])
+    spellings = dict.fromkeys([name.replace("_", "-"), name])
     flags = [f"--{word}/--no-{word}" if spec.kind is bool else f"--{word}" for word in spellings]
     choices = f" One of: {', '.join(spec.choices)}." if spec.choices else ""
     option = typer.Option(
@@ -40,6 +41,17 @@ def _flag(name: str) -> Parameter:
     return Parameter(
         name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )
+
+
+def as_switches(arguments: list[str]) -> list[str]:
+    """`--firth true` as `--firth`, and `--shuffle=false` as `--no-shuffle`."""
+    names = "|".join(name.replace("_", "[-_]") for name in SPECS if SPECS[name].kind is bool)
+    line = re.sub(
+        rf"\0--({names})[\0=](?i:(true|yes|1)|false|no|0)(?![^\0])",
+        lambda flag: f"\0--{'' if flag[2] else 'no-'}{flag[1]}",
+        "\0".join(["", *arguments]),  # No argument can hold a NUL.
+    )
+    return line.split("\0")[1:]
 
 
 def parsed(flags: dict[str, Any]) -> dict[str, Any]:
