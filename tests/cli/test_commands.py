@@ -170,6 +170,41 @@ def test_predict_says_what_it_skipped(run):
     assert scored.err.startswith("Note: Skipped a footnote at line 5")
 
 
+def test_names_that_differ_by_case_are_the_stated_cause(run):
+    run(*FIT, "--save", "m.json")
+    Path("new.csv").write_text("Debt_Ratio,region\n0.2,west\n")
+    refused = run("predict", "m.json", "new.csv")
+    assert refused.code == 2
+    assert "'Debt_Ratio', but upper and lower case must match" in refused.err
+
+
+def test_one_column_with_decimal_commas_is_scored(run):
+    run("fit", "loans.csv", "income ~ years", "--save", "m.json")
+    Path("new.csv").write_text("years\n1,5\n2,25\n")
+    scored = pl.read_csv(run("predict", "m.json", "new.csv").out.encode())
+    assert scored["years"].to_list() == ["1,5", "2,25"]
+    expected = lineal.load("m.json").predict({"years": [1.5, 2.25]})
+    np.testing.assert_allclose(scored["prediction"], expected)
+
+
+@pytest.mark.parametrize("flags", [[], ["--memory", 1]])
+def test_serial_numbers_among_dates_are_the_stated_cause(run, flags):
+    Path("days.csv").write_text("y,day\n1,2024-01-01\n3,2024-01-02\n4,2024-01-04\n")
+    run("fit", "days.csv", "y ~ day", "--save", "m.json")
+    Path("new.csv").write_text("y,day\n1,45292\n2,45293.5\n")
+    assert run("predict", "m.json", "new.csv", *flags).out.count("serial date") == 2
+    assert "serial date" in run("evaluate", "m.json", "new.csv", *flags).err
+    with pytest.warns(lineal.MissingDataWarning, match="serial date"):
+        lineal.load("m.json").predict({"day": 45292})
+
+
+def test_an_error_comes_with_what_was_made_of_the_layout(run):
+    Path("bare.csv").write_text("1.5,2\n2.5,3\n")
+    run(*FIT, "--save", "m.json")
+    for line in (["fit", "bare.csv", "y ~ x"], ["predict", "m.json", "bare.csv"]):
+        assert run(*line).err.splitlines()[1].startswith("Note: There is no header")
+
+
 def test_a_terminal_shows_a_warning_once(run, monkeypatch):
     Path("gap.csv").write_text("y,x\n1,1\n2,\n2,3\n5,4\n")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)

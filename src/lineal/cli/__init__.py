@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import signal
 import sys
 import warnings
@@ -29,6 +28,8 @@ def main() -> None:
             app(as_switches(sys.argv[1:]), prog_name="lineal")
     except LinealError as error:
         _say("Error", str(error))
+        for note in getattr(error, "__notes__", ()):
+            _say("Note", note)
         sys.exit(2)
     except MemoryError:
         _say("Error", "Out of memory. Give a lower limit with --memory, or fit fewer columns.")

@@ -80,7 +80,8 @@ def scored_chunks(
     """A frame for each table, and at the end one warning about all the rows left unscored."""
     causes, lost, total = Counter[str](), 0, 0
     for table in tables:
-        rows = fit.schema.new_rows(table, unseen)
+        with table.explained():
+            rows = fit.schema.new_rows(table, unseen)
         eta = rows.scores(fit.estimate.coef)
         added = {"prediction": _prediction(fit, eta, scale)}
         if fit.classes and scoring.has_probabilities(fit):

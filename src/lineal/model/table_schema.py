@@ -187,7 +187,7 @@ class TableSchema(Schema):
                     cause: mask & ~stray if quoted(name) in cause else mask
                     for cause, mask in unscored.items()
                 }
-                unscored[f"{quoted(name)} is not a {self.types.get(name, 'number')}"] = stray
+                unscored[table.misfit(name)] = stray  # type: ignore[attr-defined]
         return {cause: mask for cause, mask in unscored.items() if mask.any()}
 
 

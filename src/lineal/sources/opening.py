@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,9 @@ def open_data(
         yield data
         return
     if scheduler is None and not is_large(data, memory):
-        yield HeldData(open_table(data, options, types, hints))
+        table = open_table(data, options, types, hints)
+        with table.explained() if isinstance(data, str | os.PathLike) else nullcontext():
+            yield HeldData(table)
         return
     from lineal.sources.large import DaskData, FileData
 

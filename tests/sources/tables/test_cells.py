@@ -23,6 +23,10 @@ def file_of(*values, separator="\t"):
         (["1'234.5", "1,23,456"], "float", [1234.5, 123456]),
         (["$1,200.50", "($3.00)", "-$4"], "float", [1200.5, -3, -4]),
         (["1,5 €", "2 €"], "float", [1.5, 2]),
+        (["CHF 1’200.50", "CHF -3.00"], "float", [1200.5, -3]),
+        (["R$ 1.200,50", "-R$ 3,00"], "float", [1200.5, -3]),
+        (["1\xa0200,50 kr", "– 3,00 kr"], "float", [1200.5, -3]),
+        (["$ 1.50", "$ -", "$ (3.00)"], "float", [1.5, 0, -3]),
         (["50%", "12.5%", "0"], "float", [0.5, 0.125, 0]),
         (["−1.5", "2.5-", "1E3"], "float", [-1.5, -2.5, 1000]),
         (["1.5", "inf"], "float", [1.5, math.inf]),
@@ -67,6 +71,8 @@ def test_text_stays_text(read, cells, written, expected):
         (["1.5", "2.5", "3,5"], "line 4 .* '3,5'"),
         (["$1", "$2", "€3"], "line 4"),
         (["1%", "2%", "3"], "line 4"),
+        (["1 EUR", "2 EUR", "3 USD"], "line 4"),
+        (["1€", "2€", "3€50"], "line 4"),
         (["2024-01-01", "2024-01-02", "2024-02-30"], "dates, but line 4"),
         (["1,234", "5,678"], "--decimal"),
         (["01/02/2024", "03/04/2024"], "--date-order"),
@@ -114,8 +120,10 @@ def test_a_file_to_score_is_read_with_the_types_of_training(read, cells):
     )
     assert table.unreadable("on") is None
     assert read("2019,2020\n1,2\n", {"2019": "number"}).rows == 1
-    assert cells(read("x\n1,5\n2\n", {"x": "number"}), "x") == [1.5, 2]
-    assert cells(read("city\nNew York\n", {"city": "text"}), "city") == ["New York"]
+    assert cells(read("x\n1,5\n2\n", {"x": "number", "y": "number"}), "x") == [1.5, 2]
+    assert cells(read("a b\nNew York\n", {"a b": "text", "y": "number"}), "a b") == ["New York"]
+    assert cells(read("x\nx,y\n1,5\n", {"x": "number", "y": "number"}), "x") == [1]
+    assert read("Title\n1,5\n2,6\n", {"x1": "number", "x2": "number"}).names == ["x1", "x2"]
 
 
 def test_conventions_settle_only_what_a_file_leaves_open(read, cells):

@@ -82,6 +82,13 @@ def test_libsvm(read, cells):
             read(text + row)
 
 
+def test_a_query_id_is_carried_but_is_no_feature(read):
+    table = read("3 qid:07 1:0.5 # qid:9\n1 qid:8 2:1\n")
+    assert table.sparse.toarray().tolist() == [[0.5, 0], [0, 1]]
+    assert table.carried()["qid"].to_list() == ["07", "8"]
+    assert "qid" in table.notes[0]
+
+
 def test_a_glob_is_one_table_in_natural_order(tmp_path, cells):
     (tmp_path / "p2.csv").write_text("x,code,day,c\n1,12,01/02/1970,\n")
     (tmp_path / "p10.csv").write_text("code,x,day,c\n007,2.5,13/01/1970,a\n")

@@ -36,6 +36,10 @@ SPELLINGS = {
     "total": CLEAN + "Total,8,65\n",
     "total and mean": CLEAN + "Total,8,65\nMean,2.67,21.7\n",
     "footnote": CLEAN + "\nSource: the 2024 survey\n",
+    "footnote in two cells": CLEAN + ",,\nSource:,a survey,\n",
+    "numbered footnotes": CLEAN + '\nNotes\n1,"Rounded, in\npart"\n',
+    "rule": CLEAN.replace("y\n", "y\n----+---+---\n"),
+    "two rows of labels": CLEAN.replace("y\n", "y\nWhere?,Size,Score\nQ1,Q2,Q3\n"),
 }
 
 
@@ -77,6 +81,13 @@ def test_what_is_skipped_is_noted(read, name, word):
         (",y\n0,1.5\n1,2.5\n", ["unnamed1", "y"], 2),
         (" a ,a,a_2\n1,2,3\n", ["a", "a_3", "a_2"], 1),
         ('"a" "b"\n"1" 5 6\n"2" 7 8\n', ["unnamed1", "a", "b"], 2),
+        ('"a" "b"\n"7" 5 6\n"3" 7 8\n', ["unnamed1", "a", "b"], 2),
+        ("Preis in Euro\n1,5\n2\n1.200,25\n", ["Preis in Euro"], 3),
+        (
+            "a,b\n" + "1,2\n" * 90 + "\n" + "".join(f"Note {n}.\n" for n in range(30)),
+            ["a", "b"],
+            90,
+        ),
         ("Station,7\nHeight,12\na,b,c\n1,2,3\n4,5,6\n7,8,9\n", ["a", "b", "c"], 3),
         ("tags,y\na;b,1\nc;d,2\ne;f,3\n", ["tags", "y"], 3),
         ("grade,y\nGood,1\nPoor,2\nGood,3\nAverage,9\n", ["grade", "y"], 4),
@@ -96,6 +107,8 @@ def test_the_header_and_the_rows_are_found(read, text, names, rows):
     [
         ("", "no rows"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Line 3 .* 2 cells"),
+        ("a,b,c\n1,u,3\n2,u,3\n\n4,v", "Line 5 .* 2 cells"),
+        ('a,b,c\n1,u,3\n2,"v\nw"\n4,u,5\n5,u,6\n', "Line 3 .* 2 cells"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 .* 3 cells"),
         ('a,b\n1,u\n2,"v\n3,w\n4,z\n', "Line 3 .* quote"),
         ('a,b\n1,u\n2,"v\n3,w\n4,z"\n5,u\n', "Line 3 .* quote"),
@@ -141,6 +154,23 @@ def test_rows_are_located_by_their_true_line(read, cells):
     table = read('Title\n\nnote,y\n"two\nlines",1\n\n5" disk,2\nplain,3\n')
     assert cells(table, "note") == ["two\nlines", '5" disk', "plain"]
     assert [table.locate(row).split()[1] for row in range(3)] == ["4", "7", "8"]
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ('5" disk', '5" disk'),
+        ('"Best" shop', '"Best" shop'),
+        ('"Joe "the" man"', 'Joe "the" man'),
+        (r'"a \"b\", c"', 'a "b", c'),
+        ('"C:\\"', "C:\\"),
+        (' "a, ""b""" ', 'a, "b"'),
+    ],
+)
+@pytest.mark.parametrize("before", [1, 300])
+def test_quotes_in_text_are_kept_wherever_they_come(read, cells, written, expected, before):
+    table = read("x,note,y\n" + '1.5,"a",2\n' * before + f'2.5,{written},3\n3.5,"b",4\n')
+    assert cells(table, "note")[-2:] == table.carried()["note"][-2:].to_list() == [expected, "b"]
 
 
 def test_a_late_byte_of_another_encoding_is_refused(read, cells):

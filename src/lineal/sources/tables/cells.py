@@ -16,7 +16,7 @@ from lineal.sources.tables.table import HELD, Converted, DataTable, kind_of
 
 FEW_LEVELS = 20
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_WITH_UNIT = r"^-?(\d+[.,]\d+ ?|\d+ )[^\d\s]{1,8}$"
+_WITH_UNIT = r"^-?([\d.,\s]+[.,]\d+\s?|\d+\s)[^\d\s]{1,8}$"
 
 
 class StrayCells(LinealError):
@@ -51,6 +51,8 @@ def interpret(
                 table.record(name, "marks", "gaps")
             if stray.any() and (kind is None or table.reading.decided(name, "kind")):
                 raise cells.refusal(stray, parsed)
+            if kind == "date" and cells.text.str.contains(r"^\d{5}([.,]\d+)?$").any():
+                table.reading.serial.add(name)
             numbers = Numbers(cells.by_row(parsed.values, np.nan), parsed.kind)
             return numbers, stray if stray.any() else None
     labels = stored if isinstance(stored, Labels) else encode(stored)

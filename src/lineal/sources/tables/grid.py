@@ -15,7 +15,7 @@ from lineal.sources.tables.options import Reading
 from lineal.sources.tables.polars_frames import encode
 from lineal.sources.tables.table import DataTable
 
-_FOOTER_ROWS = 20
+_FOOTER_ROWS = 50
 _SUMMARY = re.compile(
     r"(?i)(?:grand |sub)?(?:(?P<sum>total[es]?|totaal|sum|summe|gesamt)|average|mean|median)\b"
     r":?(?P<more>.{0,12})"
@@ -85,32 +85,42 @@ class GridTable(DataTable):
         ]
 
     def _data_end(self, blank: Mask, fields: Integers | None, whole: bool) -> int:
-        filled = np.flatnonzero(~blank)[-2 * _FOOTER_ROWS :]
+        filled = np.flatnonzero(~blank)[-_FOOTER_ROWS - 20 :]
         tail = [
             ["" if cell is None else str(cell).strip() for cell in row]
             for row in self.cells[filled].rows()
         ]
+        short = np.zeros(len(tail), bool) if fields is None else fields[filled] < len(self.names)
+        thin = short | (np.array([sum(map(bool, row)) for row in tail]) < min(3, len(self.names)))
+        notes = []
         while len(tail) > max(1, len(filled) - _FOOTER_ROWS):
-            at = int(filled[len(tail) - 1])
-            short = fields is not None and fields[at] < len(self.names)
-            apart = bool(short or blank[filled[0] : at].any())
-            if self._is_footnote(tail, apart):
-                what = "a footnote"
+            last = len(tail) - 1
+            gaps = np.flatnonzero(np.diff(filled[: last + 1]) > 1)
+            parted = len(gaps) > 0 and all(thin[gaps[-1] + 1 : last + 1])
+            text = quoted(" ".join(filter(None, tail[-1])), 40)
+            where = f"at {self.locate(filled[last])}: {text}"
+            if self._is_footnote(tail, short[last], parted):
+                notes.append(where)
             elif self._is_summary(tail, filled[: len(tail)], whole):
-                what = "a row of totals"
+                self.reading.note(f"Skipped a row of totals {where}.")
             else:
                 break
-            text = quoted(" ".join(filter(None, tail.pop())), 40)
-            self.reading.note(f"Skipped {what} at {self.locate(at)}: {text}.")
+            tail.pop()
+        if notes:
+            more = f", and {len(notes) - 1} more below it" * (len(notes) > 1)
+            self.reading.note(f"Skipped a footnote {notes[-1]}{more}.")
         return int(filled[len(tail) - 1]) + 1 if tail else 0
 
-    def _is_footnote(self, tail: list[list[str]], apart: bool) -> bool:
-        first, *others = tail[-1]
-        if not others or any(others) or not is_word(first):
+    def _is_footnote(self, tail: list[list[str]], short: bool, parted: bool) -> bool:
+        """`parted` says that a blank row lies above, with no data between."""
+        *above, row = tail
+        words = {at: [r[at] for r in above] for at, cell in enumerate(row) if is_word(cell)}
+        if len(row) == 1 or all(row[at] in cells for at, cells in words.items()):
             return False
-        above = [row[0] for row in tail[:-1]]
-        among_values = 2 * sum(map(bool, map(is_value, above))) > len(above)
-        return first not in above and (apart or (among_values and not self.reading.types))
+        if not any(row[1:]):  # To a model, this may be a row to score that has only its name.
+            return short or parted or not self.reading.types
+        misplaced = any(is_value(cell) for cells in words.values() for cell in cells)
+        return parted and (misplaced or (short and 2 * sum(map(bool, row)) < len(row)))
 
     def _is_summary(self, tail: list[list[str]], rows: Integers, whole: bool) -> bool:
         """Whether the last row holds the sums or the averages of its columns."""

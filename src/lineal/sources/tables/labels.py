@@ -22,7 +22,11 @@ NUMBER_MARKS = frozenset(
     | _SHEET_ERRORS
     | {"", "none", "nat", "n.a.", "missing", ".", "..", "-", "--", "–", "—"}
 )
-_VALUE_START = re.compile(r"\W*(\d|true|false|[a-z]{3,9} \d\d?,? \d{4})", re.IGNORECASE)
+CURRENCY = (
+    r"(?:(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\$|[¢-¥฿₠-⃀]|USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|NZD|SEK|NOK"
+    r"|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?)"
+)
+_VALUE_START = re.compile(rf"\W*{CURRENCY}?\W*(?i:\d|true|false|[a-z]{{3,9}} \d\d?,? \d{{4}})")
 
 
 def may_hold_values(labels: Labels) -> bool:

@@ -8,15 +8,17 @@ from itertools import pairwise
 from statistics import median_high
 
 from lineal.runtime.errors import LinealError, counted, listing
-from lineal.sources.tables.labels import NUMBER_MARKS, tidy_text
+from lineal.sources.tables.labels import CURRENCY, NUMBER_MARKS, tidy_text
 from lineal.sources.tables.options import Reading
 
 HEAD_ROWS = 200
 Row = Sequence[str]
 # Loosely a number or a date: enough to tell data from a name.
 is_value = re.compile(
-    r"[-+−($€£¥ ]*[.,]?\d[-+\d.,:/'’\sTZeE]*[%)$€£¥]?|(?i:true|false|[-+]?inf)"
+    rf"(?:[-+−–(\s]|{CURRENCY})*[.,]?\d[-+\d.,:/'’\sTZeE]*(?:[%)]|{CURRENCY})?\)?"
+    "|(?i:true|false|[-+]?inf)"
 ).fullmatch
+_COMMA_NUMBER = re.compile(r"[-−]?(\d+|\d{1,3}([.\s]\d{3})+)(,\d+)?\s?[%€]?").fullmatch
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,20 @@ class Layout:
 
 def is_word(cell: str) -> bool:
     return not is_value(cell) and cell.lower() not in NUMBER_MARKS
+
+
+def is_one_column(head: str, reading: Reading) -> bool:
+    """Whether the commas and blanks below a lone name belong to the cells."""
+    name, *cells = [line.strip() for line in head.split("\n") if line.strip()] or [""]
+    if name.strip('"') in reading.types:  # Unless it is a title, with the names still to come.
+        return reading.types.keys().isdisjoint(re.split(r'\s*["\t;|,]\s*', ",".join(cells)))
+    numbers = [cell for cell in cells if cell.lower() not in NUMBER_MARKS]
+    if "," in name or "x1" in reading.types or not is_word(name) or _is_comment([name]):
+        return False
+    if not ("," in head and all(map(_COMMA_NUMBER, numbers))):
+        return False
+    reading.note("The file was read as one column. If its commas part two, pass --separator ,")
+    return True
 
 
 def find_layout(head: Sequence[Row], source: str, reading: Reading) -> Layout:
@@ -53,7 +69,7 @@ def find_layout(head: Sequence[Row], source: str, reading: Reading) -> Layout:
             "Pass --header or --no-header."
         )
     start = top + has_header
-    if has_header and len(rows) > start + 2 and _is_units(rows[start], numeric, reading):
+    while has_header and len(rows) > start + 2 and _is_units(rows[start], numeric, reading):
         reading.note(f"Skipped a row of units below the header: {listing(rows[start], 4)}.")
         start += 1
     sample: list[Row] = [row for row in rows[start:] if any(row)]
@@ -139,6 +155,8 @@ def _counts_up(row: Row, later: list[list[str]]) -> bool:
 
 
 def _is_units(row: Row, numeric: list[int], reading: Reading) -> bool:
+    if re.fullmatch(r"[-+=:]+", "".join(row)) and any(len(cell) > 2 for cell in row):
+        return True  # A rule, as databases print it.
     if len(numeric) < 2 or any(map(is_value, row)):
         return False
     words = [column for column, cell in enumerate(row) if is_word(cell)]
@@ -151,7 +169,11 @@ def _names(header: Row, sample: list[Row], reading: Reading) -> list[str]:
     if len(names) > 1 and sample and all(len(row) == len(names) + 1 and row[-1] for row in sample):
         labels = [row[0] for row in sample]
         counting = labels == [str(count + 1) for count in range(len(labels))]
-        if counting or (len(set(labels)) == len(labels) and all(map(is_word, labels))):
+        # Among commas, the spare cell may instead come from a decimal comma.
+        numbered = reading.known("separator") == "\t" and all(map(str.isdigit, labels))
+        if counting or (
+            len(set(labels)) == len(labels) and (numbered or all(map(is_word, labels)))
+        ):
             reading.note("The header is one name short, so the first column holds row names.")
             names.insert(0, "")
     names = [name or f"unnamed{column + 1}" for column, name in enumerate(names)]

@@ -18,6 +18,7 @@ _CARRIED_FEATURES = 1_000
 _NUMBER = rb"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _ROW = re.compile(rb"\s*%b(?:\s+\d+:%b)*+\s*" % (_NUMBER, _NUMBER))
 _PAIR = re.compile(rb"\s*%b\s+\d+:" % _NUMBER)
+_QUERY = re.compile(rb"\sqid:(\d+)")
 
 
 def _rows(data: bytes) -> dict[int, bytes]:
@@ -26,7 +27,7 @@ def _rows(data: bytes) -> dict[int, bytes]:
 
 
 def is_libsvm(head: bytes) -> bool:
-    rows = list(_rows(head).values())[:20]
+    rows = list(_rows(_QUERY.sub(b"", head)).values())[:20]
     return any(_PAIR.match(row) for row in rows) and bool(
         _ROW.fullmatch(b" ".join(rows[0].split()[:9]))
     )
@@ -39,7 +40,12 @@ class LibsvmTable(DataTable):
         from scipy.sparse import csr_matrix
 
         reading.options.forbid("a libsvm file", "header", "skip_rows", "decimal", "thousands")
-        rows = _rows(data)
+        rows, self._queries = _rows(data), {}
+        if b"qid:" in data and _QUERY.search(b" ".join(rows.values())):
+            found = map(_QUERY.search, rows.values())
+            self._queries = {"qid": [query and query[1].decode() for query in found]}
+            rows = _rows(_QUERY.sub(b"", data))
+            reading.note("'qid' is no feature, so it is only carried into scored rows.")
         self._lines, self._source = list(rows), source
         for at, row in enumerate(rows.values()):
             if not _ROW.fullmatch(row):
@@ -78,4 +84,4 @@ class LibsvmTable(DataTable):
         import polars as pl
 
         names = self.names if len(self.names) <= _CARRIED_FEATURES + 1 else ["y"]
-        return pl.DataFrame({name: self.stored(name).values for name in names})
+        return pl.DataFrame({name: self.stored(name).values for name in names} | self._queries)

@@ -1,6 +1,7 @@
 """A chunk whose columns are converted, so that it can be spooled or kept on a worker."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from lineal.formula.columns import Labels
@@ -8,7 +9,6 @@ from lineal.runtime.errors import LinealError
 from lineal.sources.tables.cells import FEW_LEVELS, StrayCells
 from lineal.sources.tables.labels import are_codes
 from lineal.sources.tables.layout import is_value
-from lineal.sources.tables.options import Reading
 from lineal.sources.tables.table import Converted, DataTable, is_blank, kind_of
 
 
@@ -39,7 +39,8 @@ class Loaded(DataTable):
         self.names, self.rows = list(columns), table.rows
         self.place, self.lines = table.place, table.lines
         self.report = Report(source, self.locate(0) if self.rows else source, verdicts)
-        self.reading = Reading(table.reading.options, {}, {}, table.conventions(), table.notes[:])
+        learned, notes = table.conventions(), table.notes[:]
+        self.reading = replace(table.reading, settled={}, learned=learned, notes=notes)
         self._converted: dict[str, Converted] = {
             name: (table.column(name), table.unreadable(name))
             for name, verdict in verdicts.items()

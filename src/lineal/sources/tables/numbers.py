@@ -7,9 +7,10 @@ import polars as pl
 
 from lineal.formula.columns import Numbers
 from lineal.runtime.errors import LinealError, quoted
+from lineal.sources.tables.labels import CURRENCY
 from lineal.sources.tables.table import DataTable
 
-_UNIT = r"[\p{Sc}%]"
+_UNIT = rf"(?:{CURRENCY}|[\p{{Sc}}%])"
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -47,8 +48,10 @@ def _undress(text: pl.Series) -> pl.Series:
     if not text.str.contains(r"[^0-9.,-]|-$").any():
         return text
     return (
-        text.str.replace(rf"\s*{_UNIT}\s*", "")
-        .str.replace("−", "-", literal=True)
+        text.str.replace(rf"^{CURRENCY}\s*-$|^-\s*{CURRENCY}$", "0")  # As accountants write it.
+        .str.replace(rf"^(\D*?)\s*{_UNIT}\s*|\s*{_UNIT}\s*(\D*)$", "${1}${2}")
+        .str.replace("[−–]", "-")
+        .str.replace(r"^([-+])\s+", "$1")
         .str.replace(r"^\(([\d.,\s']+)\)$|^([\d.,\s']+)-$", "-${1}${2}")
     )
 

@@ -80,6 +80,7 @@ class Reading:
     learned: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     settled: Settled = field(default_factory=dict)
+    serial: set[str] = field(default_factory=set)  # Columns of dates that hold bare numbers.
 
     def kind(self, name: str) -> str | None:
         """The type that a column must have, if that is settled."""
@@ -89,7 +90,7 @@ class Reading:
 
     def fresh(self) -> "Reading":
         """The same instructions, with nothing learned or noted yet."""
-        return replace(self, learned={}, notes=[])
+        return replace(self, learned={}, notes=[], serial=set())
 
     def decided(self, name: str, fact: str) -> str | None:
         return self.settled[name].get(fact) if name in self.settled else None

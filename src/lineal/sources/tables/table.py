@@ -1,8 +1,8 @@
 """The table that every reader returns: columns are converted on first use, and kept."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,6 +84,23 @@ class DataTable(Table):
         """The cells that became gaps because they are not of the type given in `types`."""
         return self._cached(name)[1]
 
+    def misfit(self, name: str) -> str:
+        """What is wrong with those cells."""
+        fault = f"{quoted(name)} is not a {self.reading.kind(name)}"
+        serial = " but a number, such as a spreadsheet's serial date (format the cells as dates)"
+        return fault + serial * (name in self.reading.serial)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Add to any error what was made of the file's layout, which may be its real cause."""
+        notes = self.notes[:]
+        try:
+            yield
+        except LinealError as error:
+            for note in notes:
+                error.add_note(note)
+            raise
+
     def prefetch(self, names: Iterable[str]) -> None:
         """Convert columns side by side. An error waits until its column is asked for."""
 
@@ -94,11 +111,14 @@ class DataTable(Table):
         if self.rows >= _PARALLEL_ROWS:
             parallel_map(attempt, list(dict.fromkeys(names)))
 
-    def require(self, name: str, source: str = "the data") -> None:
-        if name not in self.names:
-            raise LinealError(
-                f"There is no column {quoted(name)} in {source}. {suggestion(name, self.names)}"
-            )
+    def require(self, name: str) -> None:
+        if name in self.names:
+            return
+        remedy = suggestion(name, self.names)
+        for other in self.names:
+            if other.casefold() == name.casefold():
+                remedy = f"It has {quoted(other)}, but upper and lower case must match. Rename it."
+        raise LinealError(f"There is no column {quoted(name)} in the data. {remedy}")
 
     def _cached(self, name: str) -> Converted:
         if name not in self._converted:
@@ -110,6 +130,8 @@ class DataTable(Table):
         """A column as the given kind, or as whatever it holds."""
         stored = self.stored(name)
         if isinstance(stored, Numbers):
+            if kind == "date" and stored.kind in ("float", "integer"):
+                self.reading.serial.add(name)
             return self._conform(self._without_marks(stored), kind)
         if isinstance(stored, Labels) and (
             kind == "text" or (kind is None and not may_hold_values(stored))
