@@ -50,6 +50,17 @@ def test_the_curve_and_its_band_are_those_of_the_fit_and_need_no_data(rows):
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == limits["mean_high"].max()
 
 
+def test_ticks_are_short_and_tell_levels_apart(rows):
+    shops = [f"The shop at number {level} in a long street" for level in rows["g"]]
+    data = {"y": 1e6 * rows["y"], "x": rows["x"], "shop": shops}
+    figure = lineal.fit("y ~ x + shop", data).plot("effects")
+    figure.draw_without_rendering()
+    (ax,) = [ax for ax in figure.axes if ax.get_xlabel() == "shop"]
+    assert len({label.get_text() for label in ax.get_xticklabels()}) == 3
+    assert figure.axes[0].get_yticklabels()[-1].get_text().endswith("M")
+    assert figure.axes[0].yaxis.get_offset_text().get_text() == ""
+
+
 def test_an_effect_holds_the_other_columns_typical(rows):
     fit = lineal.fit("claims ~ x + z + g", rows, family="poisson", exposure="exposure")
     x, y = fit.plot("effects").axes[0].lines[0].get_data()

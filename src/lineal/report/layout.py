@@ -101,7 +101,7 @@ def number(value: float, digits: int = 4) -> str:
         return "+inf" if value > 0 else "-inf"
     if 10 ** (digits - 1) <= abs(value) < 1e10:
         return f"{value:,.0f}"
-    return "undefined" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
+    return "undefined" if math.isnan(value) else f"{value + 0.0:,.{digits}g}"
 
 
 def frame_text(frame: "pl.DataFrame") -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import ScalarFormatter
 
 from lineal.report.scene import Predictor
 from lineal.runtime.errors import printable
@@ -25,6 +25,18 @@ class Plot(Figure):
     def _repr_png_(self) -> bytes:
         self.savefig(image := BytesIO(), format="png")
         return image.getvalue()
+
+
+class _Ticks(ScalarFormatter):
+    """250k and 1.5M, in place of many zeros or a multiplier in the corner."""
+
+    def format_ticks(self, values: Any) -> list[str]:
+        self.set_useOffset(False)
+        self.set_powerlimits((-5, 13))
+        labels, top = super().format_ticks(values), max(map(abs, values), default=0)
+        unit, mark = (1e9, "bn") if top >= 1e9 else (1e6, "M") if top >= 1e6 else (1e3, "k")
+        short = [self.fix_minus(f"{value / unit:.10g}{mark}") if value else "0" for value in values]
+        return short if 2e4 <= top < 1e13 else labels
 
 
 def canvas(
@@ -48,7 +60,8 @@ def canvas(
         ax.spines[:].set_color(GREY)
         ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
         ax.grid(color=FAINT, linewidth=0.7)
-        ax.ticklabel_format(useOffset=False)
+        ax.xaxis.set_major_formatter(_Ticks())
+        ax.yaxis.set_major_formatter(_Ticks())
         ax.set_axisbelow(True)
     return figure, list(grid[:panels])
 
@@ -83,8 +96,6 @@ def label_axis(axis: Any, predictor: Predictor) -> None:
         axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
     else:
         axis.get_major_locator().set_params(nbins=5)
-        if 1e4 <= max(-predictor.low, predictor.high) < 1e7:
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
 
 
 def points(ax: Axes, x: Any, y: Any, color: Any = GREY, among: int = 0) -> Any:

@@ -87,7 +87,7 @@ def roc(scene: Scene) -> Plot:
     marked = not several and "recall" in found
     caption = "Each class against the rest. " * several + "The dot is the decision in use." * marked
     caption += f"The first {len(COLOURS)} classes." * (len(curves) > len(COLOURS))
-    area = f"{'mean ' * several}AUC {found['auc']:.3f}"
+    area = f"{'mean ' * several}AUC {number(found['auc'])}"
     figure, (ax,) = canvas(f"ROC curve, {area}", caption)
     ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=0.9)
     handles, names = [], []

@@ -1,5 +1,6 @@
 """The prediction as one variable changes."""
 
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,9 @@ def _draw(ax: Axes, curve: Curve, first: int = 0) -> list[Any]:
         label_axis(ax.xaxis, along)
         return handles
     names = [plain(name, 22) for name in along.levels]
+    if len(set(names)) < len(names):  # They differ only in the middle.
+        shared = len(commonprefix(list(along.levels)))  # noqa: RUF071
+        names = [plain(f"…{name[shared:]}", 22) for name in along.levels]
     slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": 8}
     ax.set_xticks(x, names, **(slant if len(x) * max(map(len, names)) > 24 else {}))
     ax.set(xlabel=plain(along.name), xlim=(-0.5, len(x) - 0.5))

@@ -43,15 +43,8 @@ def coefficients(scene: Scene) -> Plot:
             if math.isinf(value) or (math.isnan(value) and k == lines // 2):
                 text = "aliased" if math.isnan(value) else f"{number(value)}, by separation"
                 tint = colour(first + k) if math.isinf(value) else GREY
-                ax.text(
-                    0.02,
-                    place,
-                    text,
-                    transform=ax.get_yaxis_transform(),
-                    c=tint,
-                    size=8,
-                    va="center",
-                )
+                across = ax.get_yaxis_transform()
+                ax.text(0.02, place, text, transform=across, c=tint, size=8, va="center")
     ax.axvline(0, color=GREY, linewidth=0.9)
     ax.set_yticks(range(len(shown)), names)
     ax.set(ylim=(len(shown) - 0.5, -0.5), xlabel=_meaning(scene))
