@@ -142,6 +142,14 @@ def test_bad_input_gets_one_message_and_changes_no_file(run, line, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_an_input_is_not_overwritten_through_a_link(run):
+    run(*FIT, "--save", "m.json")
+    Path("soft.csv").symlink_to("loans.csv")
+    Path("hard.csv").hardlink_to("loans.csv")
+    for name in ("soft.csv", "hard.csv"):
+        assert "is an input" in run("predict", "m.json", "loans.csv", "-o", name).err
+
+
 def test_a_missing_extra_is_reported_before_the_data_is_read(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     assert "[report]" in run("fit", "absent.csv", "y ~ x", "--report", "r.html").err

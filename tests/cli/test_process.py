@@ -34,9 +34,11 @@ def test_nothing_heavy_is_loaded(arguments, unwanted):
     assert not loaded & unwanted
 
 
-def test_a_file_redirected_to_standard_input_is_not_overwritten():
+@pytest.mark.parametrize("line", [["fit", "-", FIT[2], "--save"], ["predict", "m.json", "-", "-o"]])
+def test_a_file_redirected_to_standard_input_is_not_overwritten(run, line):
+    run(*FIT, "--save", "m.json")
     with Path("loans.csv").open() as file:
-        done = python("-m", "lineal", "fit", "-", FIT[2], "--save", "loans.csv", stdin=file)
+        done = python("-m", "lineal", *line, "loans.csv", stdin=file)
     message = "Error: 'loans.csv' is an input. Choose another name for the output.\n"
     assert (done.returncode, done.stderr) == (2, message)
 

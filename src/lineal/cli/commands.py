@@ -161,10 +161,13 @@ def predict(
 ) -> None:
     """Score rows: the input columns, then the prediction, and a note on any problem."""
     from lineal.model.scored import write_scored
+    from lineal.report.outputs import require_writable
 
+    if output:
+        require_writable(output, data, model)
     with progress_bar("Scoring", wanted=bool(output) or not sys.stdout.isatty()):
         result = lineal.load(model)
-        notes = write_scored(result, data, output, model, scale, unseen, **parsed(options))
+        notes = write_scored(result, data, output, scale, unseen, **parsed(options))
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
 

@@ -30,18 +30,9 @@ def scored_table(
 
 
 def write_scored(
-    fit: "Fit",
-    data: str,
-    output: Path | None,
-    protected: Path,
-    scale: str,
-    unseen: str,
-    **options: Any,
+    fit: "Fit", data: str, output: Path | None, scale: str, unseen: str, **options: Any
 ) -> list[str]:
-    """Score a file into another, or to standard output, and say how it was read.
-
-    `protected` may not be overwritten.
-    """
+    """Score a file into another, or to standard output, and say how it was read."""
     notes: dict[str, None] = {}
 
     def noted(tables: Iterable[DataTable]) -> Iterator[DataTable]:
@@ -54,8 +45,7 @@ def write_scored(
         threads.limited(machine.threads),
         closing(_tables(fit, data, machine.memory, options)) as tables,
     ):
-        frames = scored_chunks(fit, noted(tables), scale, unseen)
-        write_tables(frames, output, [protected, *expand_paths(data)])
+        write_tables(scored_chunks(fit, noted(tables), scale, unseen), output)
     return list(notes)
 
 

@@ -76,6 +76,8 @@ def test_text_stays_text(read, cells, written, expected):
         (["2024-01-01", "2024-01-02", "2024-02-30"], "dates, but line 4"),
         (["1,234", "5,678"], "--decimal"),
         (["01/02/2024", "03/04/2024"], "--date-order"),
+        ([f"${count}.5M" for count in range(30)], "0.5M'"),
+        ([f"{count}.5D+02" for count in range(30)], "'0.5D"),
         ([f"{count}.5 kg" for count in range(30)], "'0.5 kg'"),
     ],
 )

@@ -10,7 +10,7 @@ CHUNKS = [pl.DataFrame({"a": ["007"], "p": [None]}), pl.DataFrame({"a": ["1,50"]
 
 def test_chunks_make_one_file(tmp_path):
     for suffix in ("csv", "tsv", "parquet"):
-        write_tables(iter(CHUNKS), tmp_path / f"out.{suffix}", [])
+        write_tables(iter(CHUNKS), tmp_path / f"out.{suffix}")
     assert (tmp_path / "out.csv").read_text() == 'a,p\n007,\n"1,50",0.1\n'
     assert (tmp_path / "out.tsv").read_text() == "a\tp\n007\t\n1,50\t0.1\n"
     assert pl.read_parquet(tmp_path / "out.parquet").rows() == [("007", None), ("1,50", 0.1)]
@@ -18,21 +18,21 @@ def test_chunks_make_one_file(tmp_path):
 
 
 def test_text_stays_text_in_spreadsheets_and_terminals(capsys):
-    written = ["=1+1", "@a", "-2+3", " +x", "-1.5", "-", "\x1b[2J"]
-    write_tables([pl.DataFrame({"=name": written})], None, [])
-    expected = ["'=name", "'=1+1", "'@a", "'-2+3", "' +x", "-1.5", "-", "\\x1b[2J"]
+    written = ["=1+1", "@a", "-2+3", " +x", "-1.5", "-R$ 2", "-3 kr", "-", "\x1b[2J"]
+    write_tables([pl.DataFrame({"=name": written})], None)
+    expected = [
+        "'=name",
+        "'=1+1",
+        "'@a",
+        "'-2+3",
+        "' +x",
+        "-1.5",
+        "-R$ 2",
+        "-3 kr",
+        "-",
+        "\\x1b[2J",
+    ]
     assert capsys.readouterr().out.splitlines() == expected
-
-
-def test_an_input_is_never_overwritten(tmp_path):
-    source = tmp_path / "in.csv"
-    source.write_text("kept")
-    (tmp_path / "soft.csv").symlink_to(source)
-    (tmp_path / "hard.csv").hardlink_to(source)
-    for name in ("in.csv", "soft.csv", "hard.csv"):
-        with pytest.raises(LinealError, match="is an input"):
-            write_tables(CHUNKS, tmp_path / name, [source])
-    assert source.read_text() == "kept"
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
@@ -43,7 +43,7 @@ def test_a_failure_leaves_the_old_file(tmp_path, name):
 
     (tmp_path / name).write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        write_tables(failing(), tmp_path / name, [])
+        write_tables(failing(), tmp_path / name)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
@@ -61,4 +61,4 @@ def test_permissions_are_the_usual_ones_or_those_of_the_old_file(tmp_path):
 @pytest.mark.parametrize(("name", "message"), [("no/out.csv", "folder"), ("out.xlsx", "must end")])
 def test_a_bad_name_is_refused(tmp_path, name, message):
     with pytest.raises(LinealError, match=message):
-        write_tables(CHUNKS, tmp_path / name, [])
+        write_tables(CHUNKS, tmp_path / name)

@@ -9,14 +9,14 @@ from lineal.formula.columns import Labels, Numbers
 from lineal.runtime.arrays import Mask
 from lineal.runtime.errors import LinealError, counted, quoted
 from lineal.sources.tables.dates import parse_dates
-from lineal.sources.tables.labels import NUMBER_MARKS, note_marks, tidy_labels
+from lineal.sources.tables.labels import CURRENCY, NUMBER_MARKS, note_marks, tidy_labels
 from lineal.sources.tables.numbers import parse_numbers
 from lineal.sources.tables.polars_frames import encode
 from lineal.sources.tables.table import HELD, Converted, DataTable, kind_of
 
 FEW_LEVELS = 20
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_WITH_UNIT = r"^-?([\d.,\s]+[.,]\d+\s?|\d+\s)[^\d\s]{1,8}$"
+_WITH_UNIT = rf"^-?{CURRENCY}?([\d.,\s]+[.,]\d+\s?|\d+\s)[^\d\s]{{1,8}}(\d\d)?$"
 
 
 class StrayCells(LinealError):

@@ -23,7 +23,7 @@ NUMBER_MARKS = frozenset(
     | {"", "none", "nat", "n.a.", "missing", ".", "..", "-", "--", "–", "—"}
 )
 CURRENCY = (
-    r"(?:(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\$|[¢-¥฿₠-⃀]|USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|NZD|SEK|NOK"
+    r"(?:(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\$|[¢-¥֏৳฿៛₠-₿＄￥]|USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|NZD|SEK|NOK"
     r"|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?)"
 )
 _VALUE_START = re.compile(rf"\W*{CURRENCY}?\W*(?i:\d|true|false|[a-z]{{3,9}} \d\d?,? \d{{4}})")

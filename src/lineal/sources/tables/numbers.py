@@ -10,7 +10,7 @@ from lineal.runtime.errors import LinealError, quoted
 from lineal.sources.tables.labels import CURRENCY
 from lineal.sources.tables.table import DataTable
 
-_UNIT = rf"(?:{CURRENCY}|[\p{{Sc}}%])"
+_UNIT = rf"(?:{CURRENCY}|%)"
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _OTHER_MARK = {".": ",", ",": "."}
 

@@ -2,40 +2,37 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from lineal.runtime.errors import LinealError, printable, quoted
 from lineal.runtime.files import atomic_path
+from lineal.sources.tables.labels import CURRENCY
 
 if TYPE_CHECKING:
     import polars as pl
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^\s*[=+@-]"
-_HARMLESS = r"^\s*[-+]+$|^\s*[-+]\p{Sc}?[\d.,'\s]+([eE][-+]?\d+)?\s*[%\p{Sc}]?$|^-(?i:inf)$"
+_HARMLESS = (
+    rf"^\s*[-+]+$|^-(?i:inf)$"
+    rf"|^\s*[-+]\s?{CURRENCY}?[\d.,'’\s]+([eE][-+]?\d+)?\s*(%|{CURRENCY})?\s*$"
+)
 _CONTROLS = [chr(code) for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n"]
 
 
-def write_tables(
-    frames: "Iterable[pl.DataFrame]",
-    path: str | os.PathLike[str] | None,
-    inputs: Sequence[Path] = (),
-) -> None:
+def write_tables(frames: "Iterable[pl.DataFrame]", path: str | os.PathLike[str] | None) -> None:
     """Write frames with the same columns as one file, or as CSV on standard output."""
     if path is None:
         for text in _as_text(frames, ",", for_terminal=True):
             sys.stdout.write(text)
         return
-    target = Path(path).expanduser()
-    suffix = target.suffix.lower()
-    if target.exists() and any(Path(read).exists() and target.samefile(read) for read in inputs):
-        raise LinealError(f"{quoted(path, 300)} is an input. Choose another name for the output.")
+    suffix = Path(path).suffix.lower()
     if suffix not in (*_SEPARATORS, ".parquet"):
         raise LinealError(f"The name {quoted(path, 300)} must end in .csv, .tsv or .parquet.")
-    with atomic_path(target) as scratch:
+    with atomic_path(path) as scratch:
         if suffix == ".parquet":
             _write_parquet(frames, scratch)
         else:
