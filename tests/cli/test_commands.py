@@ -213,6 +213,21 @@ def test_an_error_comes_with_what_was_made_of_the_layout(run):
         assert run(*line).err.splitlines()[1].startswith("Note: There is no header")
 
 
+@pytest.mark.parametrize("flags", [[], ["--memory", "20KB"]])
+def test_a_saved_index_is_no_predictor_unless_it_is_named(run, flags):
+    pl.read_csv("loans.csv").with_row_index("").write_csv("indexed.csv")
+    found = run("fit", "indexed.csv", "default ~ .", "--json", *flags).json
+    assert found["coef"] == pytest.approx(lineal.fit("default ~ .", "loans.csv").coef, rel=1e-6)
+    assert "'.' leaves it out" in found["notes"][0]
+    assert "unnamed_index" in lineal.fit("default ~ . + unnamed_index", "indexed.csv").terms
+
+
+def test_a_late_cell_in_an_unnamed_column_is_carried(run):
+    run(*FIT, "--save", "m.json")
+    Path("new.csv").write_text("debt_ratio,region,\n" + "0.2,west,\n" * 9000 + "0.2,west,checked\n")
+    assert "checked" in run("predict", "m.json", "new.csv", "--memory", 1).out
+
+
 def test_a_terminal_shows_a_warning_once(run, monkeypatch):
     Path("gap.csv").write_text("y,x\n1,1\n2,\n2,3\n5,4\n")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)

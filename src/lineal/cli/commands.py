@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Annotated, Any
@@ -81,6 +81,8 @@ def fit(
     **options: Any,
 ) -> None:
     """Fit a model and print its summary."""
+    from lineal.model.tables import open_with
+
     if "~" in data and "~" not in formula:
         raise LinealError('The file comes first: lineal fit FILE "y ~ x".')
     _check_outputs(save, report, data)
@@ -88,10 +90,9 @@ def fit(
     if sys.stdout.isatty() and not as_json:  # The summary ends with them, on the same screen.
         warnings.simplefilter("ignore", LinealWarning)
     _load_compiler_meanwhile(data)
-    with (
-        progress_bar("Fitting"),
-        _opened_once(data, given) if report else nullcontext(data) as rows,
-    ):
+    # The fit and its report share one reading, which is all that a pipe allows.
+    opening = open_with(data, Options.checked(given)) if report else nullcontext(data)
+    with progress_bar("Fitting"), opening as rows:
         result = lineal.fit(formula, rows, **given)
         if save:
             result.save(save)
@@ -185,7 +186,6 @@ def show(model: Model, report: Report = None, as_json: Json = False) -> None:
 def _load_compiler_meanwhile(data: str) -> None:
     """Loading Numba takes half a second on one core, which a large file's parsing can hide."""
     if os.path.isfile(data) and os.path.getsize(data) > 20_000_000:  # noqa: PTH113, PTH202
-        import lineal.model.tables  # noqa: F401  First, so that two threads never import it at once.
         from lineal.runtime.portable import load_compiler
 
         Thread(target=load_compiler).start()
@@ -206,13 +206,6 @@ def _check_outputs(
         require_report_extra()
     if save and report and save.expanduser().resolve() == report.expanduser().resolve():
         raise LinealError("--save and --report name the same file. Give each its own.")
-
-
-def _opened_once(data: str, given: dict[str, Any]) -> AbstractContextManager[Any]:
-    """The fit and its report share one reading, which is all that a pipe allows."""
-    from lineal.model.tables import open_with
-
-    return open_with(data, Options.checked(given))
 
 
 def _print(result: "Fit", as_json: bool) -> None:

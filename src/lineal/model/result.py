@@ -195,7 +195,7 @@ class Fit:
         """The input columns, then the prediction, any probabilities, and a note on problem rows."""
         from lineal.model.scored import scored_table
 
-        return scored_table(self, data, scale, unseen, reading)
+        return scored_table(self, self.schema.open(data, **reading), scale, unseen)
 
     # Inference. `data` is the training data again.
 

@@ -23,10 +23,8 @@ if TYPE_CHECKING:
     from lineal.model.result import Fit
 
 
-def scored_table(
-    fit: "Fit", data: Any, scale: str, unseen: str, reading: Mapping[str, Any]
-) -> pl.DataFrame:
-    return pl.concat(list(scored_chunks(fit, [fit.schema.open(data, **reading)], scale, unseen)))
+def scored_table(fit: "Fit", table: DataTable, scale: str, unseen: str) -> pl.DataFrame:
+    return pl.concat(scored_chunks(fit, [table], scale, unseen))
 
 
 def write_scored(

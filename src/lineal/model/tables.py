@@ -28,6 +28,7 @@ from lineal.runtime.errors import LinealError, quoted
 from lineal.sources.chunks import Held
 from lineal.sources.opening import Data, HeldData, open_data
 from lineal.sources.source import Source
+from lineal.sources.tables.layout import INDEX
 
 _WIDEST_DENSE = 200  # A libsvm file with more features than this stays sparse.
 
@@ -51,9 +52,8 @@ def fit(formula: str, data: Any, model: str = "auto", **options: Any) -> Fit:
             return fit_nonlinear(formula, opened, checked)
         if _is_wide_libsvm(formula, opened):
             return _fit_libsvm(opened.table, checked)  # type: ignore[attr-defined]
-        return _fit_formula(
-            parse_formula(formula, opened.names, _reserved(checked)), opened, checked
-        )
+        parsed = parse_formula(formula, opened.names, [*_reserved(checked), INDEX])
+        return _fit_formula(parsed, opened, checked)
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def table_task(
 ) -> Iterator[tuple[Task, TableSchema, list[Note]]]:
     """The rows of a formula ready to learn from, with the notes about them."""
     with open_with(data, options) as opened:
-        parsed = parse_formula(formula, opened.names, _reserved(options))
+        parsed = parse_formula(formula, opened.names, [*_reserved(options), INDEX])
         yield _prepare(parsed, Discovery(parsed, opened, options), options)
 
 

@@ -36,6 +36,9 @@ def file_of(*values, separator="\t"):
         (["2024-01-31T07:00:00-05:00", "2024-01-31T06:00Z"], "date", [JAN_31 + 0.5, JAN_31 + 0.25]),
         (["31.01.2024", "01.02.2024"], "date", [JAN_31, JAN_31 + 1]),
         (["1/31/24 6:00 PM", "2/1/24 12:00 AM"], "date", [JAN_31 + 0.75, JAN_31 + 1]),
+        (["31JAN2024", "31jan2024:12:00:00"], "date", [JAN_31, JAN_31 + 0.5]),
+        (["31.01.24", "01.02.24"], "date", [JAN_31, JAN_31 + 1]),
+        (["1", ":", "..."], "integer", [1, None, None]),
         (["31 Jan 2024", "January 31, 2024", "31-Jan-24"], "date", [JAN_31] * 3),
     ],
 )
@@ -56,6 +59,7 @@ def test_values_as_people_write_them(read, cells, written, kind, expected):
         ([" a", "a ", "NA", "b"], ["a", "a", None, "b"]),
         (["ZA", "NA", "BW"], ["ZA", "NA", "BW"]),
         (["None", "Drug", "-"], ["None", "Drug", "-"]),
+        ([f"1.2.{patch}" for patch in range(30)],) * 2,
         (["18-25", "26-35", "65+"], ["18-25", "26-35", "65+"]),
         (["cafe\u0301", "café"], ["café", "café"]),
     ],

@@ -182,16 +182,9 @@ class _Part(DataTable):
         self._whole, self._kept = whole, kept
         super().__init__(whole.names, len(kept), whole.reading)
 
-    def stored(self, name: str) -> Column:
-        return self._whole.column(name).take(self._kept)
-
     def convert(self, name: str, kind: str | None) -> tuple[Column, Mask | None]:
-        stray = self._whole.unreadable(name)
-        some = stray is not None and stray[self._kept].any()
-        return self.stored(name), stray[self._kept] if stray is not None and some else None
-
-    def carried(self) -> Any:
-        return self._whole.carried()[self._kept]
+        column, stray = self._whole.column(name).take(self._kept), self._whole.unreadable(name)
+        return column, None if stray is None or not stray[self._kept].any() else stray[self._kept]
 
     def locate(self, row: int) -> str:
         return self._whole.locate(int(self._kept[row]))

@@ -16,7 +16,7 @@ from lineal.sources.tables.table import HELD, Converted, DataTable, kind_of
 
 FEW_LEVELS = 20
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_WITH_UNIT = rf"^-?{CURRENCY}?([\d.,\s]+[.,]\d+\s?|\d+\s)[^\d\s]{{1,8}}(\d\d)?$"
+_WITH_UNIT = rf"^-?{CURRENCY}?([\d.,\s]+[.,]\d+\s?|\d+\s)[^\d\s]{{1,8}}([-+]\d\d)?$"
 
 
 class StrayCells(LinealError):

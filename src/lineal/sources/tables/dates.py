@@ -8,14 +8,16 @@ from lineal.runtime.errors import LinealError, quoted
 from lineal.sources.tables.table import DataTable
 
 _TIME = (
-    r"(?i)[T ]+(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:\.\d+)?))?"
-    r" ?(?<half>[AP]M)? ?(?:Z|UTC|(?<sign>[-+])(?<east>\d\d):?(?<east_minute>\d\d)?)?$"
+    r"(?i)(?:[T ]+|(?<year>\d{4}):)(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
+    r"(?::(?<second>[0-5]\d(?:\.\d+)?))? ?(?<half>[AP]M)?"
+    r" ?(?:Z|UTC|(?<sign>[-+])(?<east>\d\d):?(?<east_minute>\d\d)?)?$"
 )
 _YEAR_LAST = r"^\d\d?[-/.]\d\d?[-/.]\d{4}$"
-_SHORT_YEAR_LAST = r"^\d\d?[-/]\d\d?[-/]\d\d$"
+_SHORT_YEAR_LAST = r"^(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)\d\d$"
 _FORMATS = {
     r"^\d{4}[-/.]\d\d?[-/.]\d\d?$": "%Y-%m-%d",
     r"^\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}$": "%d-%B-%Y",
+    r"^\d\d[A-Za-z]{3}\d{4}$": "%d%b%Y",
     r"^\d\d?-[A-Za-z]{3}-\d\d$": "%d-%B-%y",
     r"^[A-Za-z]{3,9} \d\d?,? \d{4}$": "%B-%d-%Y",
 }
@@ -27,7 +29,7 @@ _ORDERED_FORMATS = {
 
 def parse_dates(text: pl.Series, name: str, table: DataTable) -> Numbers:
     """The moment in each cell, or NaN where it is not a date."""
-    day = text.str.replace(_TIME, "")
+    day = text.str.replace(_TIME, "$year")  # SAS joins the time with a colon.
     days = _days(day, _FORMATS)
     if day.str.contains(f"{_YEAR_LAST}|{_SHORT_YEAR_LAST}").any():
         order = table.reading.options.date_order or _order(day, name, table)

@@ -77,12 +77,12 @@ class GridTable(DataTable):
         if blank.any():
             self.cells, self.lines = self.cells.filter(~blank), self.lines[~blank]
             self.rows = self.cells.height
-        # A separator at the end of every line makes a column with no name and no values.
-        self.names = [
-            name
-            for column, name in enumerate(self.names)
-            if name != f"unnamed{column + 1}" or not first or not is_empty(self.cells[name]).all()
-        ]
+        if first and not self.reading.types:  # A separator that ends every line makes no column.
+            self.names = [
+                name
+                for column, name in enumerate(self.names)
+                if name != f"unnamed{column + 1}" or not is_empty(self.cells[name]).all()
+            ]
 
     def _data_end(self, blank: Mask, fields: Integers | None, whole: bool) -> int:
         filled = np.flatnonzero(~blank)[-_FOOTER_ROWS - 20 :]

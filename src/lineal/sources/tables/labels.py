@@ -20,7 +20,7 @@ _TEXT_MARKS = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "?", "\
 NUMBER_MARKS = frozenset(
     {mark.lower() for mark in _TEXT_MARKS}
     | _SHEET_ERRORS
-    | {"", "none", "nat", "n.a.", "missing", ".", "..", "-", "--", "–", "—"}
+    | {"", "none", "nat", "n.a.", "missing", ".", "..", "...", "…", ":", "-", "--", "–", "—"}
 )
 CURRENCY = (
     r"(?:(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\$|[¢-¥֏৳฿៛₠-₿＄￥]|USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|NZD|SEK|NOK"

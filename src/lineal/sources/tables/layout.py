@@ -3,15 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median_high
+from typing import NamedTuple
 
 from lineal.runtime.errors import LinealError, counted, listing
 from lineal.sources.tables.labels import CURRENCY, NUMBER_MARKS, tidy_text
 from lineal.sources.tables.options import Reading
 
 HEAD_ROWS = 200
+INDEX = "unnamed_index"
 Row = Sequence[str]
 # Loosely a number or a date: enough to tell data from a name.
 is_value = re.compile(
@@ -21,8 +22,7 @@ is_value = re.compile(
 _COMMA_NUMBER = re.compile(r"[-−]?(\d+|\d{1,3}([.\s]\d{3})+)(,\d+)?\s?[%€]?").fullmatch
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     names: list[str]
     start: int  # The first row after the header, counted from 0.
     sample: list[Row]  # The first rows of data.
@@ -166,16 +166,18 @@ def _is_units(row: Row, numeric: list[int], reading: Reading) -> bool:
 
 def _names(header: Row, sample: list[Row], reading: Reading) -> list[str]:
     names = [re.sub(r"\s*\n\s*", " ", tidy_text(cell)) for cell in header]
+    labels = [row[0] for row in sample]
+    distinct, numbered = len(set(labels)) == len(labels), all(map(str.isdigit, labels))
     if len(names) > 1 and sample and all(len(row) == len(names) + 1 and row[-1] for row in sample):
-        labels = [row[0] for row in sample]
+        # R leaves out the name above its row names. Among commas, a decimal comma is likelier.
         counting = labels == [str(count + 1) for count in range(len(labels))]
-        # Among commas, the spare cell may instead come from a decimal comma.
-        numbered = reading.known("separator") == "\t" and all(map(str.isdigit, labels))
-        if counting or (
-            len(set(labels)) == len(labels) and (numbered or all(map(is_word, labels)))
-        ):
-            reading.note("The header is one name short, so the first column holds row names.")
+        tabbed = reading.known("separator") == "\t"
+        if counting or (distinct and ((numbered and tabbed) or all(map(is_word, labels)))):
             names.insert(0, "")
+    is_index = any(labels) and (distinct or numbered) and "unnamed1" not in reading.types
+    if not names[0] and (is_index or INDEX in reading.types):
+        names[0] = INDEX
+        reading.note(f"The first column is row labels, named '{INDEX}'. '.' leaves it out.")
     names = [name or f"unnamed{column + 1}" for column, name in enumerate(names)]
     return distinct_names(names, reading)
 

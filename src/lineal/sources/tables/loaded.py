@@ -50,9 +50,6 @@ class Loaded(DataTable):
     def stored(self, name: str) -> NoReturn:
         raise self.report.verdicts[name].error or KeyError(name)
 
-    def carried(self) -> NoReturn:
-        raise NotImplementedError("Rows are scored from the table that was loaded.")
-
 
 def _judge(table: DataTable, name: str) -> Verdict:
     try:

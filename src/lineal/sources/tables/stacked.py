@@ -36,9 +36,6 @@ class StackedTable(DataTable):
         at = int(np.searchsorted(self._starts, row, side="right")) - 1
         return self._parts[at].locate(row - int(self._starts[at]))
 
-    def stored(self, name: str) -> Column:
-        return self.column(name)
-
     def carried(self) -> "pl.DataFrame":
         import polars as pl
 

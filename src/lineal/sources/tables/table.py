@@ -1,6 +1,5 @@
 """The table that every reader returns: columns are converted on first use, and kept."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -54,13 +53,13 @@ class DataTable(Table):
         for name in reading.options.text_columns or ():
             self.require(name)
 
-    @abstractmethod
     def stored(self, name: str) -> "Column | pl.Series":
         """A column as the source holds it, with any text not yet interpreted."""
+        raise NotImplementedError
 
-    @abstractmethod
     def carried(self) -> "pl.DataFrame":
         """The input columns unchanged, to be written beside predictions."""
+        raise NotImplementedError
 
     @property
     def notes(self) -> list[str]:
