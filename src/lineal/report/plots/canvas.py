@@ -62,6 +62,7 @@ def canvas(
         ax.grid(color=FAINT, linewidth=0.7)
         ax.xaxis.set_major_formatter(_Ticks())
         ax.yaxis.set_major_formatter(_Ticks())
+        ax.locator_params("x", nbins=7)
         ax.set_axisbelow(True)
     return figure, list(grid[:panels])
 
