@@ -183,7 +183,7 @@ def test_names_that_differ_by_case_are_the_stated_cause(run):
     Path("new.csv").write_text("Debt_Ratio,region\n0.2,west\n")
     refused = run("predict", "m.json", "new.csv")
     assert refused.code == 2
-    assert "'Debt_Ratio', but upper and lower case must match" in refused.err
+    assert "'Debt_Ratio'? Upper and lower case must match" in refused.err
 
 
 def test_one_column_with_decimal_commas_is_scored(run):

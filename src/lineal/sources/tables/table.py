@@ -111,13 +111,11 @@ class DataTable(Table):
             parallel_map(attempt, list(dict.fromkeys(names)))
 
     def require(self, name: str) -> None:
-        if name in self.names:
-            return
-        remedy = suggestion(name, self.names)
-        for other in self.names:
-            if other.casefold() == name.casefold():
-                remedy = f"It has {quoted(other)}, but upper and lower case must match. Rename it."
-        raise LinealError(f"There is no column {quoted(name)} in the data. {remedy}")
+        if name not in self.names:
+            remedy = suggestion(name, self.names)
+            if name.lower() in map(str.lower, self.names):
+                remedy += " Upper and lower case must match."
+            raise LinealError(f"There is no column {quoted(name)} in the data. {remedy}")
 
     def _cached(self, name: str) -> Converted:
         if name not in self._converted:
