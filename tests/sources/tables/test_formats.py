@@ -44,6 +44,27 @@ def test_a_sheet_keeps_its_precision_and_its_row_numbers(tmp_path, cells):
         open_table(path, ReadOptions(sheet="dat"))
 
 
+def test_times_in_a_sheet_are_those_of_its_csv_export(tmp_path, read, cells):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet, shown = book.add_worksheet(), book.add_format({"num_format": "[h]:mm:ss"})
+        sheet.write_column(0, 0, ["took", 0.0, 0.0625, 2.5], shown)
+        sheet.write_column(0, 1, ["y", 1, 2, 4])
+    exported = read("took,y\n00:00:00,1\n01:30:00,2\n60:00:00,4\n")
+    for table in open_table(tmp_path / "a.xlsx"), exported:
+        assert cells(table, "took") == [0, 0.0625, 2.5]
+        assert table.carried()["took"].to_list() == ["00:00:00", "01:30:00", "60:00:00"]
+
+
+def test_times_are_days_and_dilutions_are_labels(read, cells):
+    table = read("at,titre,took\n6:00 AM,1:20,1:30\n6:00 PM,1:40,soon\nNA,1:160,2:00\n")
+    assert cells(table, "at") == [0.25, 0.75, None]
+    assert cells(table, "titre") == ["1:20", "1:40", "1:160"]
+    assert any("'at', times" in note for note in table.notes)
+    with pytest.raises(LinealError, match=r"line 3 .* has 'soon'"):
+        table.column("took")
+    assert cells(read("at,y\n1:30,1\n", {"at": "number"}), "at") == [0.0625]
+
+
 def test_numbers_stored_as_text_follow_the_other_text(tmp_path, cells):
     rows = {0: ["number", "whole", "part"], 1: [1.648, "1.648", "2,5"]}
     table = open_table(workbook(tmp_path / "a.xlsx", data=rows))

@@ -129,16 +129,19 @@ class _Cells:
         return distinct > FEW_LEVELS and 2 * distinct > self.text.n_unique()
 
     def _are_codes(self, numbers: Numbers) -> bool:
-        """Whether digits name things: they have leading zeros, or were stored as text by choice."""
+        """Whether digits name things: leading zeros, dilutions, or digits stored as text."""
         whole = numbers.kind == "integer"
         if whole and self.text.str.contains(r"^0\d").any():
             return True
+        if not whole and self.text.str.starts_with("1:").all():
+            return not self.text.str.contains(":.*:").any()
         if whole and (np.abs(numbers.values) >= 2**53).any():
             return len(np.unique(numbers.values)) < self.text.n_unique()
         if not self.table.typed or self.marks:
             return False
         plain = self.text.cast(pl.Float64, strict=False).null_count() == self.text.null_count()
-        return plain and (whole or self.text.n_unique() <= FEW_LEVELS)
+        times = self.text.str.contains(":", literal=True).any()
+        return (plain and whole) or ((plain or times) and self.text.n_unique() <= FEW_LEVELS)
 
     def refusal(self, stray: Mask, parsed: Numbers) -> StrayCells:
         row = int(stray.argmax())

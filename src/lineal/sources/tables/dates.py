@@ -7,11 +7,12 @@ from lineal.formula.columns import Numbers
 from lineal.runtime.errors import LinealError, quoted
 from lineal.sources.tables.table import DataTable
 
-_TIME = (
-    r"(?i)(?:[T ]+|(?<year>\d{4}):)(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
-    r"(?::(?<second>[0-5]\d(?:\.\d+)?))? ?(?<half>[AP]M)?"
+_AFTER_HOUR = (
+    r":(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:\.\d+)?))? ?(?<half>[AP]M)?"
     r" ?(?:Z|UTC|(?<sign>[-+])(?<east>\d\d):?(?<east_minute>\d\d)?)?$"
 )
+_TIME = r"(?i)(?:[T ]+|(?<year>\d{4}):)(?<hour>[01]?\d|2[0-3])" + _AFTER_HOUR
+_CLOCK = r"(?i)^(?<hour>\d{1,3})" + _AFTER_HOUR
 _YEAR_LAST = r"^\d\d?[-/.]\d\d?[-/.]\d{4}$"
 _SHORT_YEAR_LAST = r"^(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)\d\d$"
 _FORMATS = {
@@ -38,8 +39,14 @@ def parse_dates(text: pl.Series, name: str, table: DataTable) -> Numbers:
         first = "day" if order == "dmy" else "month"
         table.reading.note(f"In {quoted(name)}, dates were read with the {first} first.")
     if (day != text).any():
-        days = days + _seconds(text) / 86_400
+        days = days + _seconds(text, _TIME) / 86_400
     return Numbers(days, "date")
+
+
+def parse_clock(text: pl.Series) -> pl.Series:
+    """Each time of day or duration in days, as a spreadsheet holds it, or else null."""
+    days = pl.Series(_seconds(text, _CLOCK) / 86_400)
+    return days.set(~text.str.contains(_CLOCK).fill_null(False), None)
 
 
 def _days(day: pl.Series, formats: dict[str, str]) -> np.ndarray:
@@ -53,7 +60,7 @@ def _days(day: pl.Series, formats: dict[str, str]) -> np.ndarray:
     return days
 
 
-def _seconds(text: pl.Series) -> np.ndarray:
+def _seconds(text: pl.Series, pattern: str) -> np.ndarray:
     def part(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Float64, strict=False).fill_null(0)
 
@@ -62,7 +69,7 @@ def _seconds(text: pl.Series) -> np.ndarray:
     clock = hour.otherwise(part("hour") % 12 + 12 * (half == "PM")) * 60 + part("minute")
     sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     minutes = clock - sign * (part("east") * 60 + part("east_minute"))
-    parts = text.str.extract_groups(_TIME).struct.unnest()
+    parts = text.str.extract_groups(pattern).struct.unnest()
     return parts.select(minutes * 60 + part("second")).to_series().to_numpy()
 
 

@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them: 1.234,5  $1,200  (35)  12%."""
+"""Numbers as people and spreadsheets write them: 1.234,5  $1,200  (35)  12%  2:03:59."""
 
 import re
 
@@ -7,6 +7,7 @@ import polars as pl
 
 from lineal.formula.columns import Numbers
 from lineal.runtime.errors import LinealError, quoted
+from lineal.sources.tables.dates import parse_clock
 from lineal.sources.tables.labels import CURRENCY
 from lineal.sources.tables.table import DataTable
 
@@ -23,6 +24,10 @@ def parse_numbers(text: pl.Series, name: str, table: DataTable) -> Numbers:
     values, decimal = text.cast(pl.Float64, strict=False), stated or "."
     plain = values.null_count() == text.null_count()
     facts = table.facts[name] = {}
+    if not plain and _are_times(text):
+        table.record(name, "unit", "h:mm")
+        table.reading.note(f"In {quoted(name)}, times were read as h:mm[:ss] and counted in days.")
+        return Numbers(parse_clock(text).to_numpy())
     if not plain or decimal == "," or text.str.contains(_EITHER_WAY).any():
         bare = text if plain else _undress(text)
         decimal = stated or _decimal_mark(bare, name, table)
@@ -41,6 +46,12 @@ def parse_numbers(text: pl.Series, name: str, table: DataTable) -> Numbers:
         facts["unit"] = ""
     whole = not fractional and np.array_equal(array, np.floor(array), equal_nan=True)
     return Numbers(array, "integer" if whole else "float")
+
+
+def _are_times(text: pl.Series) -> bool:
+    if not text.str.contains(":", literal=True).any():
+        return False
+    return 2 * text.str.contains(r"^\d+:\d\d").sum() > text.count()
 
 
 def _undress(text: pl.Series) -> pl.Series:

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from datetime import date
 
 import fastexcel
 import numpy as np
@@ -113,5 +114,17 @@ def _cells(
         commas = reading.options.decimal == "," or reading.options.thousands == "."
         if commas or cells.str.contains(r"^-?[\d.]+,\d\d?$").any():
             cells = cells.str.replace(".", ",", literal=True).zip_with(mask, cells)
+        if cells.str.starts_with("1899-12-31 ").any():  # Before the calendar: times, not dates.
+            cells = _as_times(cells)
         columns.append(cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
     return pl.DataFrame(columns), typed
+
+
+def _as_times(cells: pl.Series) -> pl.Series:
+    """Moments as the h:mm:ss since day zero. Other cells stay as they are."""
+    day = cells.str.extract(r"^((?:1899-12|1900-0[12])-\d\d) ").str.to_date(
+        "%Y-%m-%d", strict=False
+    )
+    hour = cells.str.slice(11, 2).cast(pl.Int64, strict=False)
+    hours = (day - date(1899, 12, 31)).dt.total_days() * 24 + hour
+    return (hours.cast(pl.String).str.zfill(2) + cells.str.slice(13)).fill_null(cells)
