@@ -10,7 +10,7 @@ from lineal.design.matrix import Design
 from lineal.objective.batch import Batch
 from lineal.objective.families import Family
 from lineal.objective.loss import Loss
-from lineal.objective.softmax import probabilities
+from lineal.objective.softmax import probabilities, with_reference
 from lineal.runtime.arrays import Floats
 
 
@@ -35,8 +35,7 @@ def _surface(loss: Loss, eta: Floats, change: Floats) -> tuple[Floats, Floats, F
     if isinstance(loss, Family):
         mu, slope, bend = loss.link.mean_curve(eta)
         return mu, slope[None], (bend * change)[None]
-    zero = np.zeros((1, eta.shape[1]))
-    p, change = probabilities(np.vstack([zero, eta])), np.vstack([zero, change])
+    p, change = probabilities(with_reference(eta)), with_reference(change)
     change -= (p * change).sum(axis=0)
     slope = p[:, None] * (np.eye(len(p))[:, 1:, None] - p[1:])
     return p, slope, slope * change[:, None] - p[:, None] * (p * change)[1:]

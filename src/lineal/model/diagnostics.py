@@ -21,7 +21,7 @@ from lineal.model.schema import Known
 from lineal.model.table_schema import TableSchema
 from lineal.objective.families import Family
 from lineal.objective.loss import Curvature, Loss
-from lineal.objective.softmax import Softmax
+from lineal.objective.softmax import Softmax, against_reference
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.solvers.metrics import Factored
@@ -60,7 +60,7 @@ def marginal_effects(fit: "Fit", data: Any, level: float) -> pl.DataFrame:
     if fit.model not in LIKELIHOODS:
         raise LinealError("Marginal effects need a linear, logistic or glm model.")
     coef = fit.estimate.coef
-    coef = coef[1:] - coef[0] if len(coef) == len(fit.classes or ()) else coef
+    coef = against_reference(coef) if len(coef) == len(fit.classes or ()) else coef
     with rows_again(fit, data, "marginal_effects") as labelled:
         names = [name for name, _ in _effects(fit.schema)]
         if not names:

@@ -13,6 +13,7 @@ from lineal.model.options import LIKELIHOODS, Options
 from lineal.model.schema import Schema
 from lineal.model.task import Estimate
 from lineal.objective.families import Family
+from lineal.objective.softmax import against_reference
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted, suggestion
 
@@ -95,7 +96,7 @@ class Fit:
         """Aligned with `terms`: NaN if aliased, and ±infinity if separation leaves no estimate."""
         coef = self.estimate.coef.copy()
         if self.model == "logistic" and len(coef) == len(self.schema.response.classes):
-            coef = coef[1:] - coef[0]
+            coef = against_reference(coef)
         if (infinite := self.estimate.infinite) is not None:
             coef = np.where(infinite == 0, coef, np.copysign(np.inf, infinite))
         coef[:, list(self.estimate.aliased)] = np.nan

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lineal.model.schema import NewRows
-from lineal.objective.softmax import probabilities
+from lineal.objective.softmax import probabilities, with_reference
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.errors import LinealError, MissingDataWarning, counted, quoted, suggestion, warn
 
@@ -39,7 +39,7 @@ def scores(fit: "Fit", data: Any, unseen: str, reading: Mapping[str, Any]) -> Fl
 def by_class(fit: "Fit", lines: Floats) -> Floats:
     """A line for each class if there are more than two, with zeros for a reference class."""
     if len(lines) == len(fit.schema.response.classes) - 1 > 1:
-        return np.vstack([np.zeros_like(lines[:1]), lines])
+        return with_reference(lines)
     return lines
 
 

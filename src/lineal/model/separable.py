@@ -12,7 +12,7 @@ from lineal.model.options import READING, Options
 from lineal.model.tables import table_task
 from lineal.objective.batch import Batch, concatenate
 from lineal.objective.families import LOGISTIC
-from lineal.objective.softmax import Softmax
+from lineal.objective.softmax import Softmax, against_reference, with_reference
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, listing, quoted, warn
 from lineal.solvers.descent.perceptron import Criterion, perceptron
@@ -72,7 +72,7 @@ def _separable(source: Source) -> bool:
 
 def _least_margin(coef: Floats, batch: Batch) -> float:
     """Of a row's own score over any other. `coef` has a line for each class but the first."""
-    eta = np.vstack([np.zeros(batch.rows), batch.scores(coef)])
+    eta = with_reference(batch.scores(coef))
     own = batch.y.astype(np.intp), np.arange(batch.rows)
     margins = eta[own] - eta
     margins[own] = np.inf
@@ -86,7 +86,7 @@ def _perceptron_separates(source: Source) -> bool:
     walk = Walk(loss, scaling, Rule(1, 1.0, lazy=True), start, np.zeros(start.shape[1], bool))
     if not perceptron(source, walk, 200)[1]:
         return False
-    coef = walk.coef if loss.scores == 1 else walk.coef[1:] - walk.coef[0]
+    coef = against_reference(walk.coef)
     return min(source.batches.map(partial(_least_margin, coef))) > 1e-9 * np.abs(coef).max()
 
 

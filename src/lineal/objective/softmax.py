@@ -61,6 +61,16 @@ class Softmax(Loss):
         return margins, np.zeros(len(y), bool)
 
 
+def against_reference(lines: Floats) -> Floats:
+    """From a line per class to one for each class but the first. A lone line is that already."""
+    return lines[1:] - lines[0] if len(lines) > 1 else lines
+
+
+def with_reference(lines: Floats) -> Floats:
+    """The way back: a line per class, with zeros for the first."""
+    return np.vstack([np.zeros_like(lines[:1]), lines])
+
+
 def probabilities(eta: Floats) -> Floats:
     """Class probabilities from scores, both with a line per class."""
     odds = np.exp(eta - eta.max(axis=0))

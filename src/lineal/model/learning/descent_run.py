@@ -13,7 +13,7 @@ from lineal.model.options import CLASSIFIERS
 from lineal.model.task import Estimate, Task
 from lineal.objective.families import SQUARED
 from lineal.objective.loss import Loss
-from lineal.objective.softmax import Softmax
+from lineal.objective.softmax import Softmax, against_reference
 from lineal.objective.tanh import TANH
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
@@ -143,8 +143,7 @@ class Run:
             self._recorder.record(self.epoch, point.coef, **seen)
 
     def _shown(self, coef: Floats) -> Floats:
-        coef = self.basis.to_user(coef)
-        return coef[1:] - coef[0] if len(coef) > 1 else coef
+        return against_reference(self.basis.to_user(coef))
 
     def _first_point(self, earlier: Estimate | None) -> Point:
         """Zero, as in the textbook. With the default rate, or if it must be, the mean response."""

@@ -10,6 +10,7 @@ from lineal.model.learning.penalties import loss_of, pose
 from lineal.model.task import Estimate, Note, Task
 from lineal.objective.families import SQUARED, NegativeBinomial, Poisson
 from lineal.objective.loss import Loss
+from lineal.objective.softmax import with_reference
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 from lineal.solvers.penalised import routes
@@ -56,7 +57,7 @@ def _stepwise(task: Task, posed: Penalised, trace: Trace | None) -> Found:
             "coefficients. Leave them out."
         )
     if (start := task.start(max(loss.scores - 1, 1))) is not None:
-        start = np.vstack([np.zeros(len(task.terms)), start]) if loss.scores > 1 else start
+        start = with_reference(start) if loss.scores > 1 else start
         problem = Problem.of(posed.source, loss)
         inside = problem.evaluate(problem.basis.from_user(start)).finite
         if not inside and problem.evaluate(problem.basis.from_user(posed.first())).finite:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from lineal.objective.softmax import with_reference
 from lineal.report.plots.canvas import INK, Plot, canvas, colour, label_axis, legend, points
 from lineal.report.scene import Columns, Scene
 from lineal.runtime.arrays import Floats
@@ -40,7 +41,7 @@ class Plane(NamedTuple):
         if classes == 2:  # A score on the boundary counts as the event.
             eta = np.clip(eta - boundary, -1e300, 1e300)
             eta[eta == 0] = 1e-100
-        eta = np.vstack([np.zeros((classes - len(eta), eta.shape[1])), eta])
+        eta = with_reference(eta) if len(eta) < classes else eta
         second, best = np.sort(eta, axis=0)[-2:]
         leads = np.where(eta == best, best - second, eta - best)
         return leads.reshape(classes, len(self.y), len(self.x))

@@ -11,7 +11,7 @@ import numpy as np
 
 from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature
-from lineal.objective.softmax import Softmax
+from lineal.objective.softmax import against_reference
 from lineal.runtime.arrays import Floats
 from lineal.solvers import smooth
 from lineal.solvers.newton import newton
@@ -85,7 +85,7 @@ class Judge:
 
     def _in_basis(self, coef: Floats) -> Floats:
         """The same scores, from a reference class and independent columns."""
-        coef = coef[1:] - coef[0] if isinstance(self._problem.loss, Softmax) else coef.copy()
+        coef = against_reference(coef).copy()
         for alias in self.rank.aliases if self.rank else ():
             coef[:, alias.others] += coef[:, [alias.column]] * alias.shares
         return self._problem.basis.from_user(coef)

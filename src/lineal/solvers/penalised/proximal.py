@@ -13,6 +13,7 @@ import numpy as np
 from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature
 from lineal.objective.penalty import Penalty, change, elastic_net
+from lineal.objective.softmax import against_reference
 from lineal.objective.sweep import Sums
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
@@ -191,4 +192,4 @@ def _record(
 ) -> None:
     if trace is not None:
         loss, coef = value / problem.source.totals.weight, problem.basis.to_user(coef)
-        trace.record(coef[1:] - coef[0] if len(coef) > 1 else coef, loss=loss, decrement=decrement)
+        trace.record(against_reference(coef), loss=loss, decrement=decrement)

@@ -12,7 +12,7 @@ from lineal.design.matrix import Design
 from lineal.objective.families import SQUARED
 from lineal.objective.loss import Loss
 from lineal.objective.penalty import Penalty
-from lineal.objective.softmax import Softmax
+from lineal.objective.softmax import Softmax, against_reference, with_reference
 from lineal.objective.sweep import SMALL_CELLS
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
@@ -120,7 +120,7 @@ def by_smooth(task: Penalised) -> Iterator[Found]:
     """Ridge has no corners, so the solver of unpenalised fits serves."""
     source, loss, null, start = task.source, task.loss, task.null, task.start
     if isinstance(loss, Softmax):
-        loss, start = Softmax(loss.classes), None if start is None else start[1:] - start[0]
+        loss, start = Softmax(loss.classes), None if start is None else against_reference(start)
         null = null_model(source, loss)
     problem = Problem.of(source, loss, task.penalty.l2)
     ridge, coef = problem.ridge, None if start is None else problem.basis.from_user(start)
@@ -129,7 +129,7 @@ def by_smooth(task: Penalised) -> Iterator[Found]:
         optimum = _to_its_own_scale(prepared, coef)
         coef, lines = optimum.coef, problem.basis.to_user(optimum.coef)
         if isinstance(loss, Softmax):
-            lines = np.vstack([np.zeros(lines.shape[1]), lines])
+            lines = with_reference(lines)
             lines -= lines.mean(axis=0)
         error = max(optimum.error, 0.0) / source.rows
         yield Found(lines, optimum.loss, error, optimum.steps, optimum.ending == "converged")
