@@ -236,3 +236,26 @@ def test_damaged_json_gives_an_encoding_or_a_lineal_error(table, data):
             assert np.isfinite(rows.dense(encoding, encoding.encode_new(rows).blocks)).all()
             refused -= 1
     assert refused > 1000
+
+
+@pytest.mark.parametrize("cuts", [(), (1, 700, 700, 1500)], ids=["whole", "chunks"])
+def test_frequencies_teach_what_repeated_rows_do(cuts, table):
+    rng = np.random.default_rng(3)
+    x, z = rng.lognormal(size=(2, 3000))
+    data = {"y": x, "x": x, "z": np.where(z > 3, np.nan, z), "i": rng.integers(0, 3, 3000)}
+    data |= {"a": rng.choice(["p", "q", None], 3000), "w": np.ceil(x * rng.integers(1, 9, 3000))}
+    repeated = table({name: np.repeat(v, data["w"].astype(int)) for name, v in data.items()})
+    text, rows = "y ~ bs(x, df=7) + poly(z, 3) + scale(log(x)):a + C(i)", table(data)
+    want = repeated.learn(text, indicate_missing=True)
+    got = rows.learn(text, cuts, indicate_missing=True, frequency="w")
+    np.testing.assert_allclose(rows.dense(got), rows.dense(want), atol=1e-12)
+    assert all(got.variables[name].counts == want.variables[name].counts for name in "ai")
+
+
+def test_fractional_and_absurd_frequencies(table):
+    rows = table({"y": [1, 2, 3], "x": [0, 1, 5], "a": list("ppq"), "w": [0.5, 0.25, 1.75]})
+    saved = rows.learn("y ~ center(x) + a", frequency="w").to_json()
+    assert saved["scales"]["center(x)"]["center"] == pytest.approx(3.6)
+    assert Encoding.from_json(saved).variables["a"].counts == (0.75, 1.75)
+    with pytest.raises(LinealError, match="rows under a spline"):
+        table({"y": [1, 2], "w": [1, 1e19]}).learn("w ~ bs(y, 4)", frequency="w")

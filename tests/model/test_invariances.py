@@ -38,10 +38,7 @@ def assert_same(
 @each_model
 @pytest.mark.parametrize("cov", ["classical", "HC1", "HC3"])
 def test_frequency_weights_are_repeated_rows(options, cov):
-    table, cov = (
-        table_for(options),
-        "HC0" if (options["model"], cov) == ("logistic", "HC3") else cov,
-    )
+    table = table_for(options)
     weighted = lineal.fit(FORMULA, table, weights="w", weight_kind="frequency", cov=cov, **options)
     repeated = rows_of(table, np.repeat(np.arange(300), table["w"]))
     assert_same(weighted, lineal.fit(FORMULA, repeated, cov=cov, **options))
@@ -88,3 +85,18 @@ def test_the_size_of_responses_and_of_precision_weights(family, size):
         scaled = lineal.fit(FORMULA, table | {name: table[name] * size}, **options)
         assert_allclose(scaled.coef[1:], plain.coef[1:], rtol=1e-7)
         assert_allclose(scaled.se, plain.se, rtol=1e-7)
+
+
+def test_frequency_weights_shape_what_is_learned_from_columns():
+    table = glm_table("poisson")
+    table["w"] = np.where(table["x"] > 0, table["w"] * 3, table["w"] - 1)
+    table["z"][::7] = np.nan
+    formula, options = "y ~ bs(x, df=5) + poly(z, 2) + group", {"missing": "indicate"}
+    weighted = lineal.fit(formula, table, weights="w", weight_kind="frequency", **options)
+    rows = rows_of(table, np.repeat(np.arange(300), table["w"]))
+    repeated = lineal.fit(formula, rows, **options)
+    assert_same(weighted, repeated)
+    new = {"x": 0.1, "z": None, "group": "new"}
+    assert_allclose(*(fit.predict(new, unseen="average") for fit in (weighted, repeated)))
+    effects = weighted.marginal_effects(table), repeated.marginal_effects(rows)
+    assert_allclose(*(frame.select("estimate", "se") for frame in effects))

@@ -67,6 +67,10 @@ MODELS = {
     "logistic": ("y ~ x + z + holes", {}),
     "indicated": ("y ~ x + holes", {"missing": "indicate", "class_weight": "balanced"}),
     "softmax": ("kind ~ x + z", {"weights": "w"}),
+    "frequencies": (
+        "real ~ bs(x, df=5) + poly(holes, 2) + scale(size) + g",
+        {"weights": "w", "weight_kind": "frequency", "missing": "indicate"},
+    ),
     "gamma": ("size ~ x * g", {"model": "glm", "family": "gamma", "cov": "HC3"}),
     "counts": ("n ~ x", {"model": "glm", "family": "negative_binomial", "exposure": "size"}),
     "clustered": ("y ~ x + z", {"cluster": "site"}),

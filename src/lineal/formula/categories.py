@@ -1,18 +1,19 @@
 """Settling a categorical factor's levels, order and reference from what was counted."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from lineal.formula.factors import CategoryOptions, Factor
 from lineal.formula.levels import MISSING, Levels, level_name, level_number, plain_spelling
 from lineal.formula.syntax import write_name
-from lineal.formula.variables import merged_kind
+from lineal.formula.variables import Survey, merged_kind
 from lineal.runtime.errors import LinealError, listing, quoted, suggestion
 
 
-def refuse_identifier(name: str, levels: int, rows: int) -> None:
-    if levels > 2 and levels > 0.8 * rows:
+def refuse_identifier(name: str, found: Survey) -> None:
+    levels, rows = len(found.counts), found.rows
+    if levels > 2 and levels > 0.8 * max(rows, found.counts.total()):
         raise LinealError(
             f"Column {quoted(name)} looks like an identifier: it has {levels:,} different texts in "
             f"{rows:,} rows. Leave it out with {quoted('. - ' + write_name(name))}, or name it in "
@@ -32,9 +33,9 @@ def refuse_case_variants(name: str, levels: Sequence[str]) -> None:
             )
 
 
-def numbers_as_levels(parts: Sequence[tuple[str, dict[str, int]]]) -> Levels:
+def numbers_as_levels(parts: Sequence[tuple[str, dict[str, float]]]) -> Levels:
     """Merge each chunk's kind of number and counts by level."""
-    counts: Counter[float | None] = Counter()
+    counts: dict[float | None, float] = defaultdict(int)
     for _, part in parts:
         for name, count in part.items():
             counts[level_number(name)] += count

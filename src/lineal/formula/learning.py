@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from math import isfinite, sqrt
 from typing import Any
 
@@ -26,35 +25,40 @@ from lineal.formula.layout import Coding, factors_of, quantities
 from lineal.formula.levels import Levels, as_labels, count_levels
 from lineal.formula.syntax import Node, branch, literal
 from lineal.formula.terms import Formula
-from lineal.formula.variables import Conformed, Survey, Variable, merge_surveys, survey
+from lineal.formula.variables import Conformed, Survey, Variable, survey
+from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
 from lineal.runtime.threads import parallel_map
 
+Look = Callable[[Table, Floats | None], Any]  # Given a chunk, and the copies of each row.
 Scan = Callable[[Callable[[Table], Any]], Iterable[Any]]
 # An identifier is refused as soon as it has this many, before they can fill the memory.
 _MANY_LEVELS = 50_000
 
 
-def learn_encoding(formula: Formula, scan: Scan, indicate_missing: bool = False) -> Encoding:
-    """Learn levels, scales and bases. `scan(f)` returns `f(table)` for each chunk of the data."""
+def learn_encoding(
+    formula: Formula, scan: Scan, indicate_missing: bool = False, frequency: str | None = None
+) -> Encoding:
+    """Learn levels, scales and bases. `scan(f)` returns `f(table)` for each chunk of the data.
+
+    `frequency` names a column that says how many copies of itself each row stands for.
+    """
     factors = factors_of(formula.terms)
     names = tuple(dict.fromkeys(name for f in factors for name in f.expression.columns))
     waiting = _tasks(factors)
     # Gaps are filled by means, which must be known before anything is computed from them.
     first = [] if indicate_missing else [task for task in waiting if not task.needs]
-    surveys, chunks = _gather(
-        formula,
-        names,
-        _scan_rows(scan, partial(_first_look, formula, names, indicate_missing, first)),
-    )
-    learner = _Learner(scan, {name: merge_surveys(name, parts) for name, parts in surveys.items()})
+    learner = _Learner(formula, scan, frequency)
+    looks = learner.look(partial(_first_look, formula, names, indicate_missing, first))
+    surveys, chunks = _gather(formula, looks)
+    learner.variables = {name: found.variable(name) for name, found in surveys.items()}
     for factor in factors:
-        learner.code_directly(factor, formula, surveys)
+        learner.code_directly(factor, surveys)
     learner.finish(first, chunks)
     while waiting := [task for task in waiting if not learner.knows(task)]:
         ready = [task for task in waiting if task.needs <= learner.scales.keys()]
-        learner.finish(ready, learner.look(partial(_summarise, ready, learner.scales)))
-    return learner.encoding(formula)
+        learner.finish(ready, list(learner.look(partial(_summarise, ready, learner.scales))))
+    return learner.encoding()
 
 
 @dataclass(frozen=True)
@@ -83,75 +87,58 @@ def _tasks(factors: Sequence[Factor]) -> list[_Task]:
     ]
 
 
-def _scan_rows(scan: Scan, function: Callable[[Table], Any]) -> Iterator[Any]:
-    results = (result for result in scan(partial(_unless_empty, function)) if result is not None)
-    if (first := next(results, None)) is None:
-        raise LinealError("The data has no rows to learn from.")
-    return chain([first], results)
-
-
 def _gather(
-    formula: Formula, names: Sequence[str], looks: Iterable[tuple[list[Survey], list[Any]]]
-) -> tuple[dict[str, list[Survey]], list[list[Any]]]:
-    """The surveys of each column, joined as they come, and each chunk's summaries."""
-    surveys: dict[str, list[Survey]] = {name: [] for name in names}
+    formula: Formula, looks: Iterable[tuple[dict[str, Survey], list[Any]]]
+) -> tuple[dict[str, Survey], list[list[Any]]]:
+    """Each chunk's summaries, and the surveys, joined as they come so that memory stays level."""
+    surveys: dict[str, Survey] = {}
     chunks = []
     for found, summary in looks:
         chunks.append(summary)
-        for name, part in zip(names, found, strict=True):
-            whole = _join(surveys[name], part)
+        for name, part in found.items():
+            if (whole := surveys.setdefault(name, part)) is not part:
+                whole.absorb(part)
             if name in formula.swept and len(whole.counts) > _MANY_LEVELS:
-                categories.refuse_identifier(name, len(whole.counts), whole.present + whole.gaps)
+                categories.refuse_identifier(name, whole)
+    if not chunks:
+        raise LinealError("The data has no rows to learn from.")
     return surveys, chunks
 
 
-def _join(parts: list[Survey], new: Survey) -> Survey:
-    """Add a survey to one of its kind, so that memory does not grow with the chunks."""
-    for part in parts:
-        if (part.kind, part.declared, not part.present) == (
-            new.kind,
-            new.declared,
-            not new.present,
-        ):
-            part.gaps, part.present = part.gaps + new.gaps, part.present + new.present
-            (low, high, mean), share = part.extent, new.present / max(part.present, 1)
-            mean = mean * (1 - share) + new.extent[2] * share
-            part.extent = min(low, new.extent[0]), max(high, new.extent[1]), mean
-            for level, count in new.counts.items():
-                part.counts[level] = part.counts.get(level, 0) + count
-            return part
-    parts.append(new)
-    return new
-
-
-def _unless_empty(function: Callable[[Table], Any], table: Table) -> Any:
-    with np.errstate(all="ignore"):
-        return function(table) if table.rows else None
-
-
-def _on_conformed(
-    function: Callable[[Table], Any], variables: dict[str, Variable], table: Table
+def _on_chunk(
+    look: Look, variables: dict[str, Variable], frequency: str | None, table: Table
 ) -> Any:
-    return function(Conformed(table, variables))
+    if not table.rows:
+        return None
+    copies = table.column(frequency).values if frequency else None  # type: ignore[union-attr]
+    with np.errstate(all="ignore"):
+        return look(Conformed(table, variables) if variables else table, copies)
 
 
 def _first_look(
-    formula: Formula, names: Sequence[str], allow_gaps: bool, tasks: list[_Task], table: Table
-) -> tuple[list[Survey], list[Any]]:
+    formula: Formula,
+    names: Sequence[str],
+    allow_gaps: bool,
+    tasks: list[_Task],
+    table: Table,
+    copies: Floats | None,
+) -> tuple[dict[str, Survey], list[Any]]:
     if isinstance(response := formula.response.evaluate(table), Numbers):
         formula.response.require_finite(response.values, table)
     if formula.offset is not None:
         formula.offset.finite(table)
-    look = partial(survey, table, allow_gaps=allow_gaps)
-    surveys = parallel_map(look, names) if table.rows > 100_000 else list(map(look, names))
-    return surveys, _summarise(tasks, {}, table)
+    look = partial(survey, table, allow_gaps=allow_gaps, copies=copies)
+    surveys = parallel_map(look, names) if table.rows > 100_000 else map(look, names)
+    return dict(zip(names, surveys, strict=True)), _summarise(tasks, {}, table, copies)
 
 
-def _summarise(tasks: list[_Task], scales: Scales, table: Table) -> list[Any]:
-    return [_summary(task, scales, table) for task in tasks]
+def _summarise(
+    tasks: list[_Task], scales: Scales, table: Table, copies: Floats | None
+) -> list[Any]:
+    return [_summary(task, scales, table, copies) for task in tasks]
 
 
-def _summary(task: _Task, scales: Scales, table: Table) -> Any:
+def _summary(task: _Task, scales: Scales, table: Table, copies: Floats | None) -> Any:
     options = task.subject.options if isinstance(task.subject, Factor) else None
     if isinstance(options, CategoryOptions):
         source = table.raw if isinstance(table, Conformed) and task.inner.name else table
@@ -160,37 +147,43 @@ def _summary(task: _Task, scales: Scales, table: Table) -> Any:
             return None  # The survey has counted them.
         if task.inner.name is None and isinstance(column, Numbers):
             task.inner.require_finite(column.values, table)
-        return getattr(column, "kind", ""), count_levels(as_labels(column))
+        return getattr(column, "kind", ""), count_levels(as_labels(column), copies)
     values = task.inner.finite(table, scales)
     if isinstance(options, SplineOptions):
-        return summaries.sketch(values, options.quantiles)
+        return summaries.sketch(values, copies, options.quantiles)
     if not isfinite((values.max() - values.min()) * len(values)):
         raise LinealError(f"The values in {quoted(task.subject.text)} are too large. Rescale them.")
-    return summaries.moments(values, options.degree if options else 1)  # type: ignore[union-attr]
+    return summaries.moments(values, copies, options.degree if options else 1)  # type: ignore[union-attr]
 
 
 def _look_closer(
-    inner: Expression, scales: Scales, brackets: list[summaries.Bracket], table: Table
+    inner: Expression,
+    scales: Scales,
+    brackets: list[summaries.Bracket],
+    table: Table,
+    copies: Floats | None,
 ) -> summaries.Closer:
-    return summaries.look_closer(inner.finite(table, scales), brackets)
+    return summaries.look_closer(inner.finite(table, scales), copies, brackets)
 
 
 @dataclass
 class _Learner:
+    formula: Formula
     scan: Scan
-    variables: dict[str, Variable]
+    frequency: str | None
+    variables: dict[str, Variable] = field(default_factory=dict)
     scales: dict[str, tuple[float, float]] = field(default_factory=dict)
     codings: dict[str, Coding] = field(default_factory=dict)
 
-    def look(self, function: Callable[[Table], Any]) -> list[Any]:
-        return list(_scan_rows(self.scan, partial(_on_conformed, function, self.variables)))
+    def look(self, look: Look) -> Iterator[Any]:
+        """What is seen in each chunk that has rows."""
+        results = self.scan(partial(_on_chunk, look, self.variables, self.frequency))
+        return (result for result in results if result is not None)
 
     def knows(self, task: _Task) -> bool:
         return task.subject.text in self.scales or task.subject.text in self.codings
 
-    def code_directly(
-        self, factor: Factor, formula: Formula, surveys: dict[str, list[Survey]]
-    ) -> None:
+    def code_directly(self, factor: Factor, surveys: dict[str, Survey]) -> None:
         """Code the factors that need no summary of their own: raw powers and text."""
         name, options = factor.expression.name, factor.options
         if isinstance(options, PolynomialOptions) and options.raw:
@@ -199,9 +192,9 @@ class _Learner:
             return
         variable = self.variables[name]
         if variable.kind == "text":
-            if name in formula.swept:
-                categories.refuse_identifier(name, len(variable.levels), sum(variable.counts))
-            if options is None and not any(part.declared for part in surveys[name]):
+            if name in self.formula.swept:
+                categories.refuse_identifier(name, surveys[name])
+            if options is None and not surveys[name].declared:
                 categories.refuse_case_variants(name, variable.levels)
             levels = Levels(variable.levels, variable.counts)
             self.codings[factor.text] = categories.arranged(factor, levels)
@@ -236,11 +229,12 @@ class _Learner:
             )
         closer = partial(_look_closer, factor.expression, self.scales)
         knots = options.knots or summaries.exact_quantiles(
-            parts, options.quantiles, lambda brackets: self.look(partial(closer, brackets))
+            parts, options.quantiles, lambda brackets: list(self.look(partial(closer, brackets)))
         )
         return Spline((lower, *knots, upper), options.degree, options.intercept)
 
-    def encoding(self, formula: Formula) -> Encoding:
+    def encoding(self) -> Encoding:
+        formula = self.formula
         factors = factors_of(formula.terms)
         as_numbers = quantities(factors, self.codings)
         for factor in factors:
@@ -273,7 +267,7 @@ def _scaling(call: Expression, parts: Sequence[summaries.Moments]) -> tuple[floa
         return mean, 1.0
     given = scaling_arguments(call.node)
     center = _setting(given.get("center"), mean, 0.0)
-    rows = round(basis.norms[0] ** 2)
+    rows = round(basis.norms[0] ** 2, 6)
     freedom = rows - (literal(given["ddof"]) if "ddof" in given else 1)
     spread = float(np.hypot(sum(basis.norms[1:]), mean - center))
     scale = _setting(given.get("scale"), spread * sqrt(rows / freedom) if freedom > 0 else 0.0, 1.0)

@@ -73,16 +73,16 @@ def gaps_as_level(column: Labels) -> Labels:
     return Labels(codes, (*column.levels, MISSING), column.declared)
 
 
-def count_levels(column: Labels) -> dict[str, int]:
+def count_levels(column: Labels, copies: Floats | None = None) -> dict[str, float]:
     """Rows by level, without padding. Gaps count as the level MISSING."""
     if column.codes.min() < 0:
         column = gaps_as_level(column)
     size = len(column.levels)
-    if len(column.codes) > _MANY_ROWS:
+    if copies is None and len(column.codes) > _MANY_ROWS:
         compiled(_tally)(column.codes, totals := np.zeros(size, np.intp))
     else:
-        totals = np.bincount(column.codes.astype(np.intp), minlength=size)
-    counts: dict[str, int] = {}
+        totals = np.bincount(column.codes.astype(np.intp), copies, size)
+    counts: dict[str, float] = {}
     for level, count in zip(column.levels, totals.tolist(), strict=True):
         if count:
             counts[level.strip()] = counts.get(level.strip(), 0) + count
@@ -115,7 +115,7 @@ class Levels:
     """The levels of a categorical factor in order, with their rows in training."""
 
     names: tuple[str, ...]
-    counts: tuple[int, ...]
+    counts: tuple[float, ...]
     numeric: bool = False
     reference: int = 0
 

@@ -10,6 +10,7 @@ DEGREE = 30
 KNOTS = 1_000
 COLUMNS = 1_000_000
 COMPUTED = 4_000_000_000
+RANKED = 10**15
 
 
 def require_within(size: float, limit: int, what: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from math import isfinite
 from sys import float_info
 from typing import Any
 
@@ -124,11 +125,13 @@ def load_variable(fields: Any) -> Variable:
     return Variable(kind, low, high, mean, levels, counts, gaps)
 
 
-def _load_levels(fields: object) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    levels, counts = _items(fields, "levels", str), _items(fields, "counts", int)
+def _load_levels(fields: object) -> tuple[tuple[str, ...], tuple[float, ...]]:
+    levels, counts = _items(fields, "levels", str), _items(fields, "counts", float)
     _require(0 < len(levels) == len({level.strip() for level in levels}), "levels")
-    _require(len(counts) == len(levels) and all(counts) and sum(counts) < 2**63, "counts")
-    return levels, counts
+    _require(len(counts) == len(levels) and min(counts) > 0 and isfinite(sum(counts)), "counts")
+    return levels, tuple(
+        int(count) if count % 1 == 0 and count < 2**53 else count for count in counts
+    )
 
 
 def _load_scale(fields: object) -> tuple[float, float]:

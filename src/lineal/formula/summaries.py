@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lineal.formula import limits
 from lineal.formula.bases import Polynomial
 from lineal.runtime.arrays import Floats, Integers
 
@@ -20,12 +21,13 @@ class Moments:
     weights: Floats
 
 
-def moments(values: Floats, degree: int) -> Moments:
+def moments(values: Floats, copies: Floats | None, degree: int) -> Moments:
     """Enough to find the orthogonal polynomials up to `degree`."""
-    center = float(np.clip(values.mean(), values.min(), values.max()))
-    shifts, norms = _recurrence(values - center, np.ones(len(values)), degree)
+    center = float(np.clip(np.average(values, weights=copies), values.min(), values.max()))
+    copies = np.ones(len(values)) if copies is None else copies
+    shifts, norms = _recurrence(values - center, copies, degree)
     points, vectors = np.linalg.eigh(np.diag(shifts) + np.diag(norms[1:], -1))
-    return Moments(center, points, len(values) * vectors[0] ** 2)
+    return Moments(center, points, copies.sum() * vectors[0] ** 2)
 
 
 def orthogonal_polynomial(parts: Sequence[Moments], degree: int) -> tuple[float, Polynomial]:
@@ -65,13 +67,27 @@ class Sketch:
     values: Floats
 
 
-def sketch(values: Floats, quantiles: int = 0) -> Sketch:
+def sketch(values: Floats, copies: Floats | None, quantiles: int = 0) -> Sketch:
     """It includes the chunk's own quantiles, so that a lone chunk needs no second look."""
-    size = len(values)
+    return _sketch(*_ranked(values, copies), quantiles)
+
+
+def _ranked(values: Floats, copies: Floats | None) -> tuple[Floats, Integers]:
+    """The values in order, and the rank at which each one's copies start, with the total last."""
+    if copies is None:
+        return np.sort(values), np.arange(len(values) + 1)
+    order = np.argsort(values)
+    starts = np.append(0, np.ceil(copies[order]).cumsum())  # Ranks are whole numbers.
+    limits.require_within(starts[-1], limits.RANKED, "rows under a spline, copies included")
+    return values[order], starts.astype(np.int64)
+
+
+def _sketch(values: Floats, starts: Integers, quantiles: int = 0) -> Sketch:
+    size = int(starts[-1] - starts[0])
     ranks = np.arange(min(size, _SKETCH))
     if size > _SKETCH:
         ranks = np.union1d(ranks * (size - 1) // (_SKETCH - 1), _neighbours(size, quantiles)[0])
-    return Sketch(size, ranks, np.sort(values)[ranks])
+    return Sketch(size, ranks, values[starts.searchsorted(starts[0] + ranks, "right") - 1])
 
 
 def _neighbours(size: int, quantiles: int) -> tuple[Integers, Floats]:
@@ -85,13 +101,13 @@ Bracket = tuple[float, float]
 Closer = list[tuple[int, Sketch]]
 
 
-def look_closer(values: Floats, brackets: Sequence[Bracket]) -> Closer:
+def look_closer(values: Floats, copies: Floats | None, brackets: Sequence[Bracket]) -> Closer:
     """For each bracket, how many values are at or below it and a sketch of those inside."""
-    values = np.sort(values)
+    values, starts = _ranked(values, copies)
     ends = [
         (values.searchsorted(low, "right"), values.searchsorted(high)) for low, high in brackets
     ]
-    return [(int(start), sketch(values[start:stop])) for start, stop in ends]
+    return [(int(starts[i]), _sketch(values[i:j], starts[i : j + 1])) for i, j in ends]
 
 
 def exact_quantiles(

@@ -1,15 +1,16 @@
 """What is learned about each data column, chunk by chunk."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from math import fsum, isfinite
+from math import inf, isfinite
 
 import numpy as np
 
 from lineal.formula.columns import Column, Labels, Numbers, Table
 from lineal.formula.levels import MISSING, Levels, count_levels, gaps_as_level, ordered
+from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
 
 
@@ -26,7 +27,7 @@ class Variable:
     max: float = 0.0
     mean: float = 0.0
     levels: tuple[str, ...] = ()
-    counts: tuple[int, ...] = ()
+    counts: tuple[float, ...] = ()
     gaps: int = 0
 
     @property
@@ -69,74 +70,81 @@ class Conformed(Table):
 
 @dataclass
 class Survey:
-    """One column of one chunk."""
+    """One column of some chunks. `counts` and `size` count a row as often as its frequency."""
 
-    kind: str
-    where: str
-    gaps: int = 0
-    present: int = 0
-    extent: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    counts: dict[str, int] = field(default_factory=dict)
+    kinds: dict[str, str]  # Where each kind of value is first met.
+    rows: int
+    gaps: int
+    counts: Counter[str]
     declared: tuple[str, ...] = ()
+    size: float = 0.0  # Of the numbers.
+    extent: tuple[float, float, float] = (inf, -inf, 0.0)
+
+    def absorb(self, other: "Survey") -> None:
+        self.kinds |= {kind: at for kind, at in other.kinds.items() if kind not in self.kinds}
+        self.rows, self.gaps = self.rows + other.rows, self.gaps + other.gaps
+        self.counts.update(other.counts)
+        self.declared = max(self.declared, other.declared, key=len)
+        if other.size:
+            self.size += other.size
+            (low, high, mean), share = self.extent, other.size / self.size
+            mean = mean * (1 - share) + other.extent[2] * share
+            self.extent = min(low, other.extent[0]), max(high, other.extent[1]), mean
+
+    def variable(self, name: str) -> Variable:
+        if not self.kinds:
+            raise LinealError(f"Column {quoted(name)} has nothing but gaps. Leave it out.")
+        if "text" not in self.kinds:
+            low, high, mean = self.extent
+            kind = merged_kind(self.kinds)
+            return Variable(kind, low, high, min(max(mean, low), high), gaps=self.gaps)
+        for numbers in (at for kind, at in self.kinds.items() if kind != "text"):
+            raise LinealError(
+                f"Column {quoted(name)} has numbers in the part of the data from {numbers} and "
+                f"text in the part from {self.kinds['text']}. Give it one type throughout."
+            )
+        levels = tuple(ordered(list(self.counts), self.declared))
+        counts = tuple(self.counts[level] for level in levels)
+        return Variable("text", levels=levels, counts=counts, gaps=self.gaps)
 
 
-def survey(table: Table, name: str, allow_gaps: bool) -> Survey:
-    column = table.column(name)
+def survey(table: Table, name: str, allow_gaps: bool, copies: Floats | None = None) -> Survey:
+    column, found = table.column(name), Survey({}, table.rows, 0, Counter())
     if isinstance(column, Labels):
-        counts = count_levels(column)
-        gaps = int(column.gaps().sum()) if MISSING in counts else 0
-        declared = tuple(level.strip() for level in column.levels) if column.declared else ()
-        found = Survey("text", table.locate(0), gaps, counts=counts, declared=declared)
+        found.counts.update(count_levels(column, copies))
+        found.gaps = int(column.gaps().sum()) if MISSING in found.counts else 0
+        found.declared = tuple(map(str.strip, column.levels)) if column.declared else ()
+    elif copies is None and all(map(isfinite, column.extent())):
+        found.size, found.extent = table.rows, column.extent()
     else:
-        found = _survey_numbers(table, name, column)
+        _survey_slowly(
+            found, table, name, column, np.ones(table.rows) if copies is None else copies
+        )
     if found.gaps and not allow_gaps:
         raise LinealError(
             f"Column {quoted(name)} has a gap in {table.locate(int(column.gaps().argmax()))}. "
             'Fill it, or use missing="drop" or missing="indicate".'
         )
-    found.present = table.rows - found.gaps
+    if found.gaps < table.rows:
+        found.kinds["text" if isinstance(column, Labels) else column.kind] = table.locate(0)
     return found
 
 
-def _survey_numbers(table: Table, name: str, column: Numbers) -> Survey:
-    extent, gaps = column.extent(), 0
-    if not all(map(isfinite, extent)):
-        if (infinite := np.isinf(column.values)).any():
-            raise LinealError(
-                f"Column {quoted(name)} is infinite in {table.locate(int(infinite.argmax()))}. "
-                "Correct or remove that row."
-            )
-        present = column.values[~column.gaps()]
-        gaps = table.rows - len(present)
-        # Dividing first keeps the sum of huge values finite.
-        extent = (*Numbers(present).extent()[:2], float((present / max(len(present), 1)).sum()))
-    return Survey(column.kind, table.locate(0), gaps, extent=extent)
-
-
-def merged_kind(kinds: set[str]) -> str:
-    return next(iter(kinds)) if len(kinds) == 1 else "float"
-
-
-def merge_surveys(name: str, surveys: Sequence[Survey]) -> Variable:
-    parts = [part for part in surveys if part.present]
-    if not parts:
-        raise LinealError(f"Column {quoted(name)} has nothing but gaps. Leave it out.")
-    gaps = sum(part.gaps for part in surveys)
-    is_text = {part.kind == "text": part.where for part in reversed(parts)}
-    if len(is_text) > 1:
+def _survey_slowly(found: Survey, table: Table, name: str, column: Numbers, copies: Floats) -> None:
+    if (infinite := np.isinf(column.values)).any():
         raise LinealError(
-            f"Column {quoted(name)} has numbers in the part of the data from {is_text[False]} "
-            f"and text in the part from {is_text[True]}. Give it one type throughout."
+            f"Column {quoted(name)} is infinite in {table.locate(int(infinite.argmax()))}. "
+            "Correct or remove that row."
         )
-    if True in is_text:
-        counts = Counter({MISSING: sum(part.gaps for part in surveys if not part.present)})
-        for part in parts:
-            counts.update(part.counts)
-        levels = ordered(list(+counts), max((part.declared for part in parts), key=len))
-        totals = tuple(counts[level] for level in levels)
-        return Variable("text", levels=tuple(levels), counts=totals, gaps=gaps)
-    present = sum(part.present for part in parts)
-    low, high = min(part.extent[0] for part in parts), max(part.extent[1] for part in parts)
-    mean = fsum(part.extent[2] * (part.present / present) for part in parts)
-    kind = merged_kind({part.kind for part in parts})
-    return Variable(kind, low, high, min(max(mean, low), high), gaps=gaps)
+    values, gaps = column.values, column.gaps()
+    if gaps.any():  # They may be a level of a column that later chunks show to be text.
+        found.gaps, lost = int(gaps.sum()), float(copies[gaps].sum())
+        found.counts[MISSING] = int(lost) if lost.is_integer() else lost  # type: ignore[assignment]
+        values, copies = values[~gaps], copies[~gaps]
+    found.size = float(copies.sum())
+    # Dividing first keeps the sum of huge values finite.
+    found.extent = (*Numbers(values).extent()[:2], float((values * (copies / found.size)).sum()))
+
+
+def merged_kind(kinds: Collection[str]) -> str:
+    return next(iter(kinds)) if len(kinds) == 1 else "float"

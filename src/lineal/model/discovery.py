@@ -59,7 +59,8 @@ class Discovery:
 
     def encoding(self, formula: Formula) -> Encoding:
         indicate = self._options.missing == "indicate"
-        return rereading(partial(learn_encoding, formula, self._map, indicate))
+        frequency = self._options.weights if self._options.frequency else None
+        return rereading(partial(learn_encoding, formula, self._map, indicate, frequency))
 
     def _map(self, function: Callable[[Table], Any]) -> Iterator[Any]:
         counting, census = None if hasattr(self, "census") else self._take_census, None

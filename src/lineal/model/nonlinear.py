@@ -12,7 +12,7 @@ from lineal.design.blocks import Block, Numeric
 from lineal.formula import Encoding, NonlinearFormula, Scored, Table, Variable, parse_nonlinear
 from lineal.formula.stored import dump_variable, load_variable
 from lineal.formula.values import Reader
-from lineal.formula.variables import merge_surveys, survey
+from lineal.formula.variables import survey
 from lineal.model.discovery import Discovery
 from lineal.model.learners import run
 from lineal.model.learning.nonlinear import CurveTask
@@ -36,7 +36,7 @@ def fit_nonlinear(text: str, opened: Data, options: Options) -> Fit:
     formula = parse_nonlinear(text, opened.names, start)
     discovery = Discovery(formula, opened, options)
     (table,) = discovery.scan(lambda table: table)
-    variables = {n: merge_surveys(n, [survey(table, n, False)]) for n in formula.predictors}
+    variables = {n: survey(table, n, False).variable(n) for n in formula.predictors}
     slopes = Slopes(formula, np.array([*start.values()]), variables)
     response = Response(formula.response.name or formula.response.text)
     settings = response, options, discovery.types, discovery.hints
