@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy.linalg import fractional_matrix_power, sqrtm
 from scipy.optimize import minimize
 
 import lineal
@@ -187,3 +188,22 @@ def test_profile_limits_raise_the_deviance_by_the_critical_value(glm):
             )
             rise = (held.stats["deviance"] - fit.stats["deviance"]) / fit.stats["dispersion"]
             assert rise == pytest.approx(2.705543454095404, rel=1e-6)
+
+
+@pytest.mark.parametrize(("cov", "power"), [("HC2", -0.5), ("HC3", -1.0)])
+def test_softmax_errors_use_each_rows_block_of_the_hat_matrix(cov, power):
+    table = glm_table("poisson", rows=90)
+    table["y"] = table["y"] % 4
+    fit = lineal.fit("y ~ x + z", table, "logistic", weights="w", cov=cov)
+    p, w = fit.predict_proba(table)[:, 1:], table["w"]
+    Z = [np.kron(np.eye(3), [1, x, z]) for x, z in zip(table["x"], table["z"], strict=True)]
+    roots = [sqrtm(w[i] * (np.diag(p[i]) - np.outer(p[i], p[i]))) for i in range(90)]
+    bread = np.linalg.inv(sum(z.T @ root @ root @ z for z, root in zip(Z, roots, strict=True)))
+    residuals, meat = (np.eye(4)[table["y"].astype(int), 1:] - p) * w[:, None], 0
+    for z, root, residual in zip(Z, roots, residuals, strict=True):
+        rest = fractional_matrix_power(np.eye(3) - root @ z @ bread @ z.T @ root, power)
+        score = z.T @ root @ rest @ np.linalg.solve(root, residual)
+        meat += np.outer(score, score)
+    assert_allclose(fit.cov, bread @ meat @ bread, rtol=1e-7, atol=1e-11)
+    other = lineal.fit("y ~ x + z", table, "logistic", weights="w", cov=cov, reference=2)
+    assert_allclose(other.se[0], fit.se[1], rtol=1e-7)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lineal.design.basis import Basis
+from lineal.design.matrix import Design
 from lineal.objective.batch import Batch
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.sweep import weighted_grams
@@ -80,7 +81,9 @@ def robust(problem: Problem, coef: Floats, factor: Floats, sandwich: Sandwich) -
         meat = _cluster_meat(problem, coef, clusters)
     else:
         scale = nobs / (nobs - rank) if kind == "HC1" else 1.0
-        spread = problem.basis.to_user(factor.T).T if kind in ("HC2", "HC3") else None
+        spread = None
+        if kind in ("HC2", "HC3"):
+            spread = problem.basis.to_user(factor.T.reshape(-1, *problem.shape)).transpose(1, 2, 0)
         of_rows = partial(_row_meat, problem.basis, problem.loss, coef, spread, sandwich)
         meat = assemble(problem.source.sum(of_rows), problem.shape[0])
     # Between the factors the meat is well conditioned. It may be singular, with few clusters.
@@ -96,17 +99,47 @@ def _row_meat(
         _, slope, information = loss.terms(batch.y, batch.scores(coef), None, Curvature.EXPECTED)
     # A frequency weight is that many rows, and a precision weight scales one row's gradient.
     copies, scaling = (batch.weights(), 1.0) if sandwich.frequency else (1.0, batch.weights())
-    first, second = np.tril_indices(loss.scores)
-    squares = copies * scaling**2 * slope[first] * slope[second]
     if spread is not None:
-        rest = 1 - scaling * information[0] * batch.design.squared_lengths(spread)
-        if (rest < 1e-10).any():
-            raise LinealError(
-                f"{sandwich.kind} errors are undefined, because a row has leverage 1: it alone "
-                "determines a coefficient, as the only row of a level does. Use cov='HC1'."
-            )
-        squares /= rest if sandwich.kind == "HC2" else rest * rest
-    return weighted_grams(basis, batch, squares)
+        slope = _inflated(slope, scaling * information, spread, batch.design, sandwich.kind)
+    first, second = np.tril_indices(loss.scores)
+    return weighted_grams(basis, batch, copies * scaling**2 * slope[first] * slope[second])
+
+
+def _inflated(
+    slope: Floats, information: Floats, spread: Floats, design: Design, kind: str
+) -> Floats:
+    """Each row's slopes times (I − W V) to the power −1/2 for HC2, or −1 for HC3.
+
+    W is the row's information and V the covariance of its scores, from `spread`, which is F as
+    [score, column, :]. With one score, W V is the leverage.
+    """
+    if len(slope) == 1:
+        leverage = information[0] * design.squared_lengths(spread[0])
+        return slope * (1 + _gain(leverage, kind) * leverage)
+    inflated, (first, second) = slope.copy(), np.tril_indices(len(slope))
+    for rows in design.pieces(len(slope) * spread.shape[2] / 4):
+        part = design.take(rows)
+        turned = np.stack([part.matvec(own.T).T for own in spread], axis=1)
+        V, W = turned @ turned.swapaxes(1, 2), np.zeros((part.rows, len(slope), len(slope)))
+        W[:, first, second] = information[:, rows].T
+        sizes, axes = np.linalg.eigh(W)
+        root = axes * np.sqrt(np.maximum(sizes, 0))[:, None]
+        leverages, axes = np.linalg.eigh(root.swapaxes(1, 2) @ V @ root)
+        root = root @ axes  # Still a root of W, and now one that makes V diagonal.
+        shares = np.einsum("ikc,ikl,li->ic", root, V, slope[:, rows]) * _gain(leverages, kind)
+        inflated[:, rows] += np.einsum("ikc,ic->ki", root, shares)
+    return inflated
+
+
+def _gain(leverage: Floats, kind: str) -> Floats:
+    """g such that 1 + g · leverage is 1 − leverage to the power of HC2 or HC3."""
+    rest = 1 - leverage
+    if (rest < 1e-10).any():
+        raise LinealError(
+            f"{kind} errors are undefined, because a row has leverage 1: it alone determines a "
+            "coefficient, as the only row of a level does. Use cov='HC1'."
+        )
+    return 1 / (rest + np.sqrt(rest) if kind == "HC2" else rest)
 
 
 def _cluster_meat(problem: Problem, coef: Floats, clusters: int) -> Floats:

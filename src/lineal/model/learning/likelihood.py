@@ -216,10 +216,6 @@ def require_possible(task: Task, loss: Loss) -> None:
                     f"The response {quoted(task.response.name)} is {edge} in every row, so no "
                     "finite estimate exists."
                 )
-    if loss.scores > 1 and task.options.covariance in ("HC2", "HC3"):
-        raise LinealError(
-            "Softmax has no single leverage per row. Use cov='HC0', 'HC1' or 'cluster'."
-        )
 
 
 def _by_size(found: Maximum) -> list[int]:
