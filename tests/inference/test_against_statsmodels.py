@@ -207,3 +207,19 @@ def test_softmax_errors_use_each_rows_block_of_the_hat_matrix(cov, power):
     assert_allclose(fit.cov, bread @ meat @ bread, rtol=1e-7, atol=1e-11)
     other = lineal.fit("y ~ x + z", table, "logistic", weights="w", cov=cov, reference=2)
     assert_allclose(other.se[0], fit.se[1], rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "negative_binomial", "gamma"])
+def test_prediction_intervals_cover_new_responses(family):
+    fit = lineal.fit(FORMULA, glm_table(family, 1000), family=family, link="log")
+    new = glm_table(family, 10_000, seed=1)
+    low, high = fit.interval(new, 0.9).select("prediction_low", "prediction_high").to_numpy().T
+    covered, inside = (low <= new["y"]) & (new["y"] <= high), (low < new["y"]) & (new["y"] < high)
+    assert covered.mean() > 0.88
+    assert inside.mean() < 0.92
+
+
+def test_families_without_prediction_intervals():
+    table = glm_table("poisson")
+    limits = lineal.fit(FORMULA, table, family="quasipoisson").interval(table)
+    assert limits.columns == ["prediction", "se_mean", "mean_low", "mean_high"]

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from lineal.inference.prediction import prediction_limits
 from lineal.inference.wald import critical_value
 from lineal.model.schema import NewRows
 from lineal.model.scoring import rescaled
-from lineal.objective.families import SQUARED
 from lineal.runtime.errors import LinealError
 
 if TYPE_CHECKING:
@@ -28,14 +28,16 @@ def intervals(fit: "Fit", rows: NewRows, level: float, scale: str) -> pl.DataFra
         variance[np.abs(eta) > 30] = np.nan  # Such rows lean on an infinite estimate.
     reach = critical_value(level, fit.degrees_of_freedom)
     mu, slope, _ = family.link.mean_curve(eta)
+    spread = np.sqrt(variance)
     columns = {"prediction": rescaled(fit, mu, scale)}
     if scale == "model":
-        columns["se_mean"] = np.abs(slope) * np.sqrt(variance)
-    spreads = {"mean": variance}
-    if family == SQUARED:
-        spreads["prediction"] = variance + fit.stats["dispersion"]
-    for name, spread in spreads.items():
-        ends = [family.link.mean(eta + sign * reach * np.sqrt(spread)) for sign in (-1, 1)]
-        ends = [rescaled(fit, end, scale) for end in ends]
-        columns[f"{name}_low"], columns[f"{name}_high"] = np.minimum(*ends), np.maximum(*ends)
+        columns["se_mean"] = np.abs(slope) * spread
+    limits = {
+        "mean": [family.link.mean(eta + sign * reach * spread) for sign in (-1, 1)],
+        "prediction": prediction_limits(family, mu, np.abs(slope) * spread, reach, fit.stats),
+    }
+    for name, ends in limits.items():
+        if ends is not None:
+            ends = [rescaled(fit, end, scale) for end in ends]
+            columns[f"{name}_low"], columns[f"{name}_high"] = np.minimum(*ends), np.maximum(*ends)
     return pl.DataFrame(columns).fill_nan(None)

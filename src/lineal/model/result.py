@@ -178,7 +178,7 @@ class Fit:
         unseen: str = "null",
         **reading: Any,
     ) -> "pl.DataFrame":
-        """Confidence limits for the mean and, for least squares, limits for a new response."""
+        """Confidence limits for the mean and, where the family has them, for a new response."""
         from lineal.model.intervals import intervals
 
         return intervals(self, scoring.new_rows(self, data, unseen, reading), level, scale)
