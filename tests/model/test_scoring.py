@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -139,3 +140,39 @@ def test_marginal_effects_have_errors_in_any_units():
 def test_classes_that_share_a_line_are_on_each_others_boundary():
     table = {"x": [0.0, 1.0] * 6, "y": list("aabbcc") * 2}
     assert not lineal.fit("y ~ x", table, "logistic", alpha=1, l1_ratio=1).distance(table).any()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1.0, 2.5, 10.0],
+        [1, 2, 10],
+        [True, False],
+        pd.to_datetime(["2024-01-31", "2024-02-29"]),
+        pd.to_datetime(["2024-01-31 08:30", "2024-02-29 00:00"]).tz_localize("Etc/GMT-1"),
+    ],
+    ids=["floats", "integers", "booleans", "dates", "times"],
+)
+@pytest.mark.parametrize("term", ["g", "C(g)"])
+def test_a_categorical_matches_its_values_uncast(values, term, tmp_path):
+    plain = pd.DataFrame({"g": values, "y": np.arange(len(values)) + 5})
+    cast = plain.astype({"g": "category"})
+    plain.to_csv(tmp_path / "plain.csv", index=False)
+    for fit in lineal.fit(f"y ~ {term}", cast), lineal.fit("y ~ C(g)", plain):
+        for new in cast, plain, tmp_path / "plain.csv":
+            np.testing.assert_allclose(fit.predict(new), plain["y"], atol=1e-12)
+
+
+def test_labels_that_only_look_like_one_number_stay_apart():
+    fit = lineal.fit("y ~ g", {"y": [1, 2, 3, 5], "g": ["1.1", "1.1", "beta", "beta"]})
+    with pytest.warns(lineal.MissingDataWarning):
+        assert np.isnan(fit.predict({"g": ["1.10", "beta"]})).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("classes", [[0, 1], [2, 3, 10], [0.5, 2.0], [False, True], ["10", "2"]])
+def test_a_categorical_response_keeps_the_type_of_its_classes(classes):
+    plain = pd.DataFrame({"y": classes * 6, "x": np.sin(np.arange(6 * len(classes)))})
+    fit = lineal.fit("y ~ x", plain.astype({"y": "category"}))
+    assert fit.classes == classes
+    assert set(fit.predict(plain)) <= set(classes)
+    assert fit.evaluate(plain)["accuracy"] == (fit.predict(plain) == plain["y"]).mean()

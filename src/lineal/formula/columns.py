@@ -44,18 +44,19 @@ class Labels:
     """A text column as codes into `levels`, with -1 for a gap. Some levels may be unused.
 
     The order of `levels` means something only if the user `declared` it, as in a pandas
-    Categorical or a polars Enum.
+    Categorical or a polars Enum. If it is `of_numbers`, they were numbers or booleans there.
     """
 
     codes: Integers
     levels: tuple[str, ...]
     declared: bool = False
+    of_numbers: bool = False
 
     def gaps(self) -> Mask:
         return self.codes < 0
 
     def take(self, rows: Integers | slice) -> "Labels":
-        return Labels(self.codes[rows], self.levels, self.declared)
+        return Labels(self.codes[rows], self.levels, self.declared, self.of_numbers)
 
 
 Column = Numbers | Labels

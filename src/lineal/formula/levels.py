@@ -42,6 +42,13 @@ def level_number(text: str) -> float | None:
         return None
 
 
+def _printed_value(text: str) -> float | None:
+    """The number or date that prints as this text. No number prints as "01" or "1.10"."""
+    number = level_number(text)
+    printed = text[4:5] == text[7:8] == "-" or repr(number) in (text, text + ".0")
+    return number if printed else None
+
+
 def plain_spelling(label: str) -> str:
     """A label without what typists vary: case, width and a final full stop."""
     return normalize("NFKC", label).casefold().rstrip(".")
@@ -128,6 +135,10 @@ class Levels:
         return _unique_places(map(level_number, self.names)) | {None: -1}
 
     @cached_property
+    def _by_value(self) -> dict[Hashable, int]:
+        return _unique_places(map(_printed_value, self.names)) | {None: -1}
+
+    @cached_property
     def _by_spelling(self) -> dict[Hashable, int]:
         return _unique_places(map(plain_spelling, self.names))
 
@@ -137,7 +148,7 @@ class Levels:
         place = self._by_name.get(name.removesuffix(".0") if is_number else name, -1)
         if place < 0 and (is_number or self.numeric):
             return self._by_number.get(level_number(name), -1)
-        return place
+        return place if place >= 0 else self._by_value.get(_printed_value(name), -1)
 
     def match(self, name: str) -> int:
         """As `find`, or else the one level that training would have taken for the same label."""

@@ -15,6 +15,7 @@ from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, listing, quoted, suggestion
 
 MOST_CLASSES = 1000
+_LABELLED = {"text", "numerals"}  # The second is a categorical column of numbers.
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def may_classify(options: Options) -> bool:
 
 def see(column: Column, options: Options) -> Seen:
     if isinstance(column, Labels):
-        kind = "declared" if column.declared else "text"
+        kind = "numerals" if column.of_numbers else "text"
         return Seen(kind, frozenset(count_levels(column)) if may_classify(options) else None)
     values = column.values
     if not may_classify(options):
@@ -134,8 +135,8 @@ def settle(
 ) -> tuple[Response, Options]:
     """The response, and the options with the model decided. `as_written` is true for C(y)."""
     kinds = {part.kind for part in parts}
-    text = bool(kinds & {"text", "declared"})
-    if text and kinds - {"text", "declared"}:
+    text = bool(kinds & _LABELLED)
+    if text and kinds - _LABELLED:
         raise LinealError(
             f"The response {quoted(name)} is text in some files and numbers in others."
         )
@@ -175,11 +176,14 @@ def _automatic(options: Options, classes: bool) -> str:
 def _typed(labels: list[Any], kinds: set[str], as_written: bool) -> tuple[Any, ...]:
     if kinds == {"boolean"}:
         return tuple(map(bool, labels))
-    if kinds <= {"text", "declared"}:
-        numbers = [level_number(label) for label in labels] if as_written else [None]
-        if None in numbers or [f"{n:.0f}" for n in numbers] != labels:
+    if kinds == {"numerals"} and labels == ["False", "True"]:
+        return False, True
+    if kinds <= _LABELLED:
+        numbers = sorted({n for label in labels if (n := level_number(label)) is not None})
+        whole = as_written and sorted(f"{n:.0f}" for n in numbers) == labels
+        if not (whole or (kinds == {"numerals"} and len(numbers) == len(labels))):
             return tuple(labels)
-        labels = sorted(number or 0.0 for number in numbers)
+        labels = numbers
     return tuple(int(label) if label % 1 == 0 and abs(label) < 2**53 else label for label in labels)
 
 

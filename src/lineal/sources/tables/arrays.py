@@ -122,7 +122,8 @@ def _would_merge(integers: np.ndarray) -> bool:
 def _from_pandas(series: Any, name: str) -> Column:
     dtype, values = series.dtype, getattr(series, "array", series)
     if dtype.name == "category":
-        return Labels(values.codes, tuple(map(str, dtype.categories)), declared=True)
+        levels, numeric = tuple(map(str, dtype.categories)), dtype.categories.dtype.kind in "fiub"
+        return Labels(values.codes, levels, declared=True, of_numbers=numeric)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return from_array(series.to_numpy(), name)
     if dtype.kind in "iu" and not values.isna().any():

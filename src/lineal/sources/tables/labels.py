@@ -86,10 +86,10 @@ def recode(labels: Labels, renamed: Sequence[str]) -> Labels:
     """Give each level a new name. Equal names merge, and an empty name is a gap."""
     levels = tuple(level for level in dict.fromkeys(renamed) if level)
     if len(levels) == len(renamed):
-        return Labels(labels.codes, levels, labels.declared)
+        return Labels(labels.codes, levels, labels.declared, labels.of_numbers)
     code_of = {level: code for code, level in enumerate(levels)}
     codes = np.array([*(code_of.get(level, -1) for level in renamed), -1], np.int32)
-    return Labels(codes[labels.codes], levels, labels.declared)
+    return Labels(codes[labels.codes], levels, labels.declared, labels.of_numbers)
 
 
 def spell_numbers(numbers: Numbers) -> Labels:
