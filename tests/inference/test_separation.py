@@ -168,3 +168,24 @@ def test_a_healthy_fit_never_looks_for_separation(rows, columns, classes, monkey
     scores = X @ rng.normal(0, 2 / columns**0.5, (columns, classes))
     y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     assert lineal.LogisticRegression().fit(X, y).fit_.status == "converged"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"family": "binomial"}, {"family": "poisson"}, {"family": "tweedie", "power": 1.5}, {}],
+    ids=["binomial", "poisson", "tweedie", "softmax"],
+)
+@pytest.mark.parametrize("seed", range(8))
+def test_separation_within_an_interaction_with_timestamps(options, seed):
+    rng = np.random.default_rng(seed)
+    t, group = np.round(rng.normal(0, 60, 80)), np.repeat(list("abc"), [36, 36, 8])
+    y = rng.integers(0, 2 if options.get("family") == "binomial" else 3, 80)
+    y[72:] = t[72:] == t[72:].max()
+    near = {"y": y, "t": t, "group": group}
+    far, fitted = near | {"t": t + 1.7e9}, []
+    for table in near, far:
+        with pytest.warns(lineal.SeparationWarning):
+            fit = lineal.fit("y ~ t * group", table, "glm" if options else "logistic", **options)
+        assert fit.status == "separated"
+        fitted.append(fit.predict(table) if options else fit.predict_proba(table))
+    np.testing.assert_allclose(*fitted, atol=1e-3)

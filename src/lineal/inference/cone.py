@@ -18,6 +18,7 @@ class Constraints(NamedTuple):
     margins: Callable[[Floats], Floats]
     rows: Callable[[Integers], Floats]
     total: Callable[[Mask], Floats]
+    rounding: float = ROUNDING
 
 
 def widest_direction(constraints: Constraints) -> Floats | None:
@@ -31,7 +32,7 @@ def widest_direction(constraints: Constraints) -> Floats | None:
     seen = np.empty((0, constraints.dimensions))
     while not positive.all():
         found, margins, seen = _maximise(constraints, constraints.total(~positive), seen)
-        gained = (margins > ROUNDING * max(margins.max(), 1.0)) & ~positive
+        gained = (margins > constraints.rounding * max(margins.max(), 1.0)) & ~positive
         if not gained.any():
             break
         direction, positive = direction + found, positive | gained
@@ -50,7 +51,8 @@ def _maximise(
         if result.x is None:
             raise LinealError(f"The test for separation failed: {result.message}")
         margins = constraints.margins(result.x)
-        violated = np.setdiff1d(np.flatnonzero(margins < -ROUNDING * margins.max(initial=0)), added)
+        zero = constraints.rounding * margins.max(initial=0)
+        violated = np.setdiff1d(np.flatnonzero(margins < -zero), added)
         if not len(violated):
             return result.x, margins, seen
         worst = violated[np.argsort(margins[violated])]

@@ -18,7 +18,7 @@ import numpy as np
 from lineal.design.basis import Basis
 from lineal.inference.cone import ROUNDING, Constraints, widest_direction
 from lineal.objective.batch import Batch, concatenate
-from lineal.objective.families import SQUARED
+from lineal.objective.families import SQUARED, Family
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.sweep import weighted_grams
 from lineal.runtime.arrays import Floats, Integers, Mask
@@ -48,15 +48,16 @@ class _Extent(NamedTuple):
     least: float
     rows: int
     margins: int
+    zero: float  # Margins up to this size are rounding.
 
     def __add__(self, other: "_Extent") -> "_Extent":  # type: ignore[override]
         largest, violation = max(self.largest, other.largest), max(self.violation, other.violation)
         least, margins = min(self.least, other.least), self.margins + other.margins
-        return _Extent(largest, violation, least, self.rows + other.rows, margins)
+        return _Extent(largest, violation, least, self.rows + other.rows, margins, self.zero)
 
     @property
     def separates(self) -> bool:
-        return self.rows > 0 and self.violation <= ROUNDING * self.largest
+        return self.rows > 0 and self.violation <= self.zero
 
 
 def resolve_drift(
@@ -129,7 +130,7 @@ def _in_question(loss: Loss, coef: Floats, step: Floats, batch: Batch) -> Mask:
 
 
 def _is_positive(loss: Loss, direction: Floats, extent: _Extent, batch: Batch) -> Mask:
-    return _margins(loss, batch, direction)[0] > ROUNDING * extent.largest
+    return _margins(loss, batch, direction)[0] > extent.zero
 
 
 def _subspace(problem: Problem, free: Freedom) -> tuple[Mask, Floats]:
@@ -158,8 +159,17 @@ def _extent(problem: Problem, direction: Floats) -> _Extent:
     largest = problem.source.sum_pieces(
         partial(_measure, problem.loss, direction, 0), width
     ).largest
-    zero = ROUNDING * largest
+    zero = _rounding(problem.basis) * largest
     return problem.source.sum_pieces(partial(_measure, problem.loss, direction, zero), width)
+
+
+def _rounding(basis: Basis) -> float:
+    """Scores lose digits on columns that nearly cancel, such as a timestamp times a level."""
+    if basis.rotation is None:
+        return ROUNDING
+    root = linalg.invert_upper(basis.rotation)
+    lost = np.sqrt(linalg.condition(root, np.einsum("ij,ij->j", root, root)))
+    return float(np.clip(2e-15 * lost, ROUNDING, 1e-6))
 
 
 def _measure(loss: Loss, direction: Floats, zero: float, batch: Batch) -> _Extent:
@@ -169,7 +179,7 @@ def _measure(loss: Loss, direction: Floats, zero: float, batch: Batch) -> _Exten
     least = margins.min(where=positive, initial=np.inf)
     rows = int(positive.any(axis=0).sum())
     return _Extent(
-        margins.max(initial=0), -margins.min(initial=0), least, rows, int(positive.sum())
+        margins.max(initial=0), -margins.min(initial=0), least, rows, int(positive.sum()), zero
     )
 
 
@@ -192,7 +202,7 @@ def _constraints(problem: Problem, free: Freedom, vectors: Floats) -> Constraint
         by_row = [np.bincount(row[chosen], line, batch.rows) for line in signs[chosen].T]
         return vectors @ basis.gradient_from_user(batch.design.rmatvec(np.array(by_row))).ravel()
 
-    return Constraints(len(vectors), margins, rows, total)
+    return Constraints(len(vectors), margins, rows, total, _rounding(basis))
 
 
 def _rows_in_question(free: Freedom, batch: Batch) -> Batch:
@@ -200,15 +210,14 @@ def _rows_in_question(free: Freedom, batch: Batch) -> Batch:
 
 
 def _push(problem: Problem, coef: Floats, direction: Floats, extent: _Extent) -> Floats:
-    """Far enough along the direction that going further would not lower the loss."""
-    coef = coef + 40 / extent.least * direction
-    value = problem.evaluate(coef).value
-    for length in (1e4, 1e8, 1e12):  # Means that fall as a power of the score need these.
-        further = problem.evaluate(coef + length / extent.least * direction)
-        if not further.value < value - 1e-9 * max(value, 1):
-            break
-        coef, value = further.coef, further.value
-    return coef
+    """Far enough that separated rows have no loss, and no further: long pushes cost digits."""
+    loss, length = problem.loss, 40.0
+    if isinstance(loss, Family):  # The loss of a zero may fall slowly, or as a power of the score.
+        lengths = length * 2.0 ** np.arange(36)
+        with np.errstate(all="ignore"):
+            left = loss.terms(np.zeros(36), loss.link.zero_at * lengths[None], None, Curvature.NONE)
+        length = lengths[(left.value[:-1] > 1e-12).sum()]
+    return coef + length / extent.least * direction
 
 
 def _signs(problem: Problem, vectors: Floats, direction: Floats) -> Integers:

@@ -12,13 +12,13 @@ from lineal.objective.families.poisson import Poisson
 from lineal.objective.links import Curve
 from lineal.objective.loss import RowTerms
 from lineal.runtime.arrays import Floats, Mask
-from lineal.runtime.portable import Real, exp, log, portable
+from lineal.runtime.portable import Real, exp, log, portable, times
 
 
 @portable
 def _tweedie(y: Real, link: Curve, power: float) -> RowTerms:
     one, two = 1.0 - power, 2.0 - power
-    data, model = y * exp(one * link[0]), exp(two * link[0])
+    data, model = times(y, exp(one * link[0])), exp(two * link[0])
     value = exp(two * log(y)) / (one * two) - data / one + model / two
     return chain(value, model - data, two * model - one * data, model, link)
 
