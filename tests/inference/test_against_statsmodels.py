@@ -223,3 +223,24 @@ def test_families_without_prediction_intervals():
     table = glm_table("poisson")
     limits = lineal.fit(FORMULA, table, family="quasipoisson").interval(table)
     assert limits.columns == ["prediction", "se_mean", "mean_low", "mean_high"]
+
+
+def test_theta_is_found_when_a_large_count_hides_the_overdispersion():
+    y = [0, 0, 14, 1, 0, 9, 0, 22, 3, 0, 0, 6]
+    table = {"y": [*y, 90_000], "group": [*"a" * 12, "b"]}
+    fit = lineal.fit("y ~ group", table, family="negative_binomial")
+    # MASS::glm.nb in R.
+    assert_allclose(
+        [fit.stats["theta"], fit.stats["loglik"]], [0.308281031, -41.0262479], rtol=1e-6
+    )
+
+
+def test_theta_with_means_on_the_edge():
+    table = {"x": np.arange(12), "y": [0, 0, 0, 1, 9, 0, 2, 25, 3, 1, 40, 12]}
+    options = {"family": "negative_binomial", "link": "identity"}
+    with pytest.warns(lineal.ConvergenceWarning, match="edge"):
+        fit = lineal.fit("y ~ x", table, **options)
+    for factor in 0.99, 1.01:
+        with pytest.warns(lineal.ConvergenceWarning, match="edge"):
+            near = lineal.fit("y ~ x", table, theta=factor * fit.stats["theta"], **options)
+        assert near.stats["loglik"] < fit.stats["loglik"]

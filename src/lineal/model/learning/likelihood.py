@@ -1,7 +1,6 @@
 """Maximum likelihood: least squares, logistic and softmax regression, and every other family."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -178,28 +177,30 @@ def _by_firth(prepared: smooth.Prepared, goal: Goal, route: Route) -> Maximum:
 
 
 def _with_theta(source: Source, family: NegativeBinomial, route: Route) -> Maximum:
-    from lineal.solvers.theta import estimate_theta, moment_theta
+    from lineal.solvers.theta import estimate_theta
+
+    def refit(problem: Problem, start: Floats, tolerance: float) -> Floats:
+        if family.has_edge:
+            return problem.basis.from_user(maximise(source, problem.loss, Route()).coef)
+        return newton(problem, start, Goal(tolerance), smooth.exact_schedule(problem)).coef
 
     poisson = maximise(source, Poisson(family.link), route._replace(information=False))
     coef = poisson.problem.basis.from_user(poisson.coef)
-    theta = moment_theta(poisson.problem, family, coef)
-    if math.isinf(theta):
+    if (theta := estimate_theta(poisson.problem, coef, family, refit)) is None:
         note = Note(
             "The counts show no overdispersion: theta is infinite, and this is the Poisson fit."
         )
         found = maximise(source, Poisson(family.link), route) if route.information else poisson
         return found._replace(
-            stats=(found.stats or {}) | {"theta": theta}, notes=(*found.notes, note)
+            stats=(found.stats or {}) | {"theta": math.inf}, notes=(*found.notes, note)
         )
-
-    def refit(problem: Problem, start: Floats, tolerance: float) -> Floats:
-        return newton(problem, start, Goal(tolerance), smooth.exact_schedule(problem)).coef
-
-    problem = poisson.problem.but(loss=replace(family, parameter=theta))
-    problem, coef, error, settled = estimate_theta(problem, refit(problem, coef, 1e-2), refit)
-    prepared = smooth.Prepared(problem, null_model(source, problem.loss), poisson.rank)
-    goal = smooth.goal_for(prepared, route.information)
-    found = _finished(prepared, smooth.minimise(prepared, goal, coef, route.trace), goal, route)
+    problem, coef, error, settled = theta
+    if family.has_edge:
+        found = maximise(source, problem.loss, route)
+    else:
+        prepared = smooth.Prepared(problem, null_model(source, problem.loss), poisson.rank)
+        goal = smooth.goal_for(prepared, route.information)
+        found = _finished(prepared, smooth.minimise(prepared, goal, coef, route.trace), goal, route)
     return found._replace(
         status=poisson.status if settled and found.status == "converged" else "limit",
         infinite=poisson.infinite,

@@ -110,19 +110,17 @@ def _with_theta(task: Task, family: NegativeBinomial) -> Estimate:
 
 def _theta(posed: Penalised, family: NegativeBinomial, coef: Floats) -> tuple[float, Floats]:
     """The theta that is likeliest given the penalised fit that it leads to."""
-    from lineal.solvers.theta import estimate_theta, moment_theta
+    from lineal.solvers.theta import estimate_theta
 
     def refit(problem: Problem, start: Floats, _: float) -> Floats:
         return next(routes.solve(posed._replace(loss=problem.loss, start=start))).coef
 
     size = coef.shape[1]
-    problem = Problem(
-        posed.source, family, Basis(size, np.arange(size), np.zeros(size), np.ones(size))
-    )
-    if math.isinf(theta := moment_theta(problem, family, coef)):
-        return theta, coef
-    problem = problem.but(loss=replace(family, parameter=theta))
-    problem, coef, _, settled = estimate_theta(problem, refit(problem, coef, 0.0), refit)
+    basis = Basis(size, np.arange(size), np.zeros(size), np.ones(size))
+    found = estimate_theta(Problem(posed.source, Poisson(family.link), basis), coef, family, refit)
+    if found is None:
+        return math.inf, coef
+    problem, coef, _, settled = found
     if not settled:
         raise LinealError("theta does not settle with this penalty. Give theta, or a larger alpha.")
     return problem.loss.parameter, coef
