@@ -39,7 +39,7 @@ def influence(
         leverage = np.minimum(information[0] * batch.design.squared_lengths(spread), 1.0)
         rest = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
         studentized = sign * np.sqrt(deviance**2 + leverage * pearson**2 / rest)
-        if family.estimates_dispersion:
+        if family.name not in ("binomial", "poisson"):
             studentized /= np.sqrt((stats["deviance"] - deviance**2 / rest) / (df - 1))
         return {
             "fitted": mu,

@@ -18,7 +18,7 @@ from lineal.model.losses import likelihood_of
 from lineal.model.schema import Known, Labelled
 from lineal.model.task import Task
 from lineal.objective.batch import Batch
-from lineal.objective.families import SQUARED, NegativeBinomial, Poisson
+from lineal.objective.families import SQUARED, Gaussian, NegativeBinomial, Poisson
 from lineal.objective.loss import Curvature, Loss
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.errors import LinealError, listing
@@ -122,7 +122,7 @@ def _aic(fit: "Fit", loss: Loss, deviance: float, df: int) -> float:
     stats = fit.stats
     if not (deviance > 0 and stats["deviance"] > 0) and loss.estimates_dispersion:
         return math.nan  # An exact fit has no likelihood.
-    if loss == SQUARED:
+    if isinstance(loss, Gaussian):
         change = stats["nobs"] * math.log(deviance / stats["deviance"])
     else:
         change = (deviance - stats["deviance"]) / (stats.get("dispersion", 1.0) or math.nan)

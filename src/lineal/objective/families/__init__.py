@@ -19,4 +19,4 @@ _ALL: list[type[Family]] = [
 ]
 FAMILIES = {family.name: family for family in _ALL}
 
-__all__ = ["FAMILIES", "LOGISTIC", "SQUARED", "Binomial", "Family", "NegativeBinomial", "Poisson"]
+__all__ = ["FAMILIES", "LOGISTIC", "SQUARED", "Binomial", "Family", "Gaussian", "NegativeBinomial", "Poisson"]
