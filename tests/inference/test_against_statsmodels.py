@@ -244,3 +244,23 @@ def test_theta_with_means_on_the_edge():
         with pytest.warns(lineal.ConvergenceWarning, match="edge"):
             near = lineal.fit("y ~ x", table, theta=factor * fit.stats["theta"], **options)
         assert near.stats["loglik"] < fit.stats["loglik"]
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "offset"),
+    [("inverse_gaussian", "inverse_squared", 0), ("gamma", "identity", 3)],
+)
+def test_a_start_is_found_without_an_intercept(family, link, offset):
+    table = glm_table(family)
+    table["shift"] = -offset * table["x"] ** 2
+    fit = lineal.fit("y ~ 0 + group + x", table, family=family, link=link, offset="shift")
+    usual = lineal.fit("y ~ group + x", table, family=family, link=link, offset="shift")
+    assert_allclose(fit.predict(table), usual.predict(table), rtol=1e-7)
+
+
+def test_where_r_has_conventions_of_its_own():
+    table = {"x": np.arange(1, 11), "y": [1, 4, 0, 9, 2, 15, 3, 30, 8, 41]}
+    curve = lineal.fit("y ~ x", table, family="gaussian", link="log")
+    counts = lineal.fit("y ~ x", table, family="negative_binomial")
+    found = curve.drop1(table)["aic"][0], counts.influence(table)["studentized_residual"][2]
+    assert_allclose(found, [83.7608436, -2.07553843], rtol=1e-6)

@@ -72,15 +72,19 @@ def first_guess(problem: Problem, null: Null) -> Floats:
     wild = offset is not None and (
         not example.design.intercept or offset[:: 1 + len(offset) // 999].std() > 5
     )
-    if math.isfinite(null.loss) and not (wild and problem.shape[1] <= MOST_COEFFICIENTS):
+    usable, loss = math.isfinite(null.loss), problem.loss
+    if isinstance(loss, Family) and loss != SQUARED and (loss.has_edge or loss.link.zero_at >= 0):
+        usable = usable and problem.evaluate(coef).finite  # It may lie on the edge of the domain.
+    if usable and not (wild and problem.shape[1] <= MOST_COEFFICIENTS):
         return coef
-    level = float(_at_mean(problem.source, problem.loss)[0][0, 0])
-    flat = problem.source.derive(partial(_with_level_response, level))
-    guess = problem.basis.from_user(least_squares(Problem.of(flat, SQUARED)).coef)
-    point = _inside(problem, guess, Curvature.NONE)
-    if point is not None and not point.value > null.loss:
-        return point.coef
-    if math.isfinite(null.loss):
+    level = float(_at_mean(problem.source, loss)[0][0, 0])
+    for height in (1, 16, 1024)[: 1 if usable else 3]:  # Higher ones clear an offset's lowest rows.
+        flat = problem.source.derive(partial(_with_level_response, level * height))
+        guess = problem.basis.from_user(least_squares(Problem.of(flat, SQUARED)).coef)
+        point = _inside(problem, guess, Curvature.NONE)
+        if point is not None and not (usable and point.value > null.loss):
+            return point.coef
+    if usable:
         return coef
     raise LinealError(
         "No coefficients were found that keep every row's mean inside the range of the family. "
