@@ -264,3 +264,15 @@ def test_where_r_has_conventions_of_its_own():
     counts = lineal.fit("y ~ x", table, family="negative_binomial")
     found = curve.drop1(table)["aic"][0], counts.influence(table)["studentized_residual"][2]
     assert_allclose(found, [83.7608436, -2.07553843], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_theta_settles_on_raw_powers_of_years(seed):
+    table = glm_table("negative_binomial", 60, seed)
+    table["year"] = 2000 + np.round(15 * table["x"])
+    raw, good = (
+        lineal.fit(f"y ~ poly(year, 4, raw={raw})", table, family="negative_binomial")
+        for raw in (True, False)
+    )
+    assert raw.status == "converged"
+    assert raw.stats["theta"] == pytest.approx(good.stats["theta"], rel=1e-4)

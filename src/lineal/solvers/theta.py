@@ -50,7 +50,7 @@ def estimate_theta(
 def _climb(problem: Problem, coef: Floats, refit: Refit) -> Theta:
     """Alternate Newton steps in log theta with refits. The two are nearly orthogonal."""
     coef, noise = refit(problem, coef, 1e-2), 1e-14 * problem.source.totals.weight
-    enough = 1e-18 if problem.small else 1e-10
+    enough, gain = 1e-18 if problem.small else 1e-10, math.inf
     for _ in range(200):
         family = problem.loss
         assert isinstance(family, NegativeBinomial)
@@ -58,12 +58,13 @@ def _climb(problem: Problem, coef: Floats, refit: Refit) -> Theta:
         slope, bend = problem.source.sum_pieces(partial(_derivatives, family, user))
         log_slope, log_bend = theta * slope, theta * slope + theta * theta * bend
         step = -log_slope / log_bend if log_bend < 0 else math.copysign(1.0, log_slope)
-        short = abs(step) < 1e-9 * max(theta, 1)
-        if settled := (step * log_slope <= enough or short or abs(slope) < noise):
+        before, gain = gain, step * log_slope
+        at_rounding = before <= gain < 1e-8 or abs(slope) < noise
+        if settled := (gain <= enough or at_rounding):
             break
         theta *= math.exp(min(max(step, -1.0), 1.0))
         problem = problem.but(loss=replace(family, parameter=theta))
-        coef = refit(problem, coef, max(enough, min(1e-4 * step * log_slope, 1e-2)))
+        coef = refit(problem, coef, max(enough, min(1e-4 * gain, 1e-2)))
     return Theta(problem, coef, 1 / math.sqrt(-bend) if bend < 0 else math.nan, bool(settled))
 
 
