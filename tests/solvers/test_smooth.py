@@ -149,3 +149,19 @@ def test_ridge_on_a_rough_metric_with_few_correlated_columns():
     exact = lineal.GLM("gamma", alpha=1e-6, solver="newton").fit(X, y).fit_
     se = lineal.GLM("gamma", inference=True).fit(X, y).fit_.se
     assert np.abs((rough.coef - exact.coef) / se).max() < 1e-3
+
+
+@pytest.mark.parametrize("family", ["softmax", "binomial", "gamma"])
+@pytest.mark.parametrize("seed", range(6))
+def test_light_rare_levels_are_not_thrown_where_the_loss_is_flat(family, seed):
+    rng = np.random.default_rng(seed)
+    x, level = rng.normal(size=400), np.minimum(np.arange(400) // 3, 4)
+    weight = np.where(level < 4, rng.lognormal(0, 2, 400), 1000.0)
+    y = np.digitize(3 * x - 3 + rng.logistic(size=400), [0, 1.5])
+    y[:12] = np.arange(12) % 3
+    y = {"softmax": y, "binomial": y > 0, "gamma": np.exp(3 * x) * (1e-3 + 500 * y)}[family]
+    options = {"model": "logistic"} if family == "softmax" else {"family": family}
+    table = {"y": y, "x": x, "level": level, "w": weight}
+    fit = lineal.fit("y ~ x + C(level, ref=4)", table, weights="w", **options)
+    assert fit.status == "converged"
+    assert np.abs(fit.coef).max() < 30

@@ -54,6 +54,11 @@ class Loss(ABC):
         return False
 
     @property
+    def flattens(self) -> bool:
+        """Whether the curvature can fade exponentially as a score runs off."""
+        return self.can_escape
+
+    @property
     def has_edge(self) -> bool:
         """Whether a finite score can give a mean that is allowed only as a response."""
         return False

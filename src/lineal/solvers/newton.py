@@ -17,6 +17,7 @@ from lineal.solvers.metrics import Memory, Metric
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.schedule import EXACT, Rung, Schedule
 from lineal.solvers.stopping import Ending, Goal, Judge
+from lineal.solvers.stride import safe_share
 from lineal.solvers.trace import Trace
 
 
@@ -100,12 +101,7 @@ def _line_search(
     problem: Problem, point: Point, step: Floats, decrement: float, curvature: Curvature, goal: Goal
 ) -> tuple[Point | None, float]:
     """The first point along the step that is clearly lower, or None, and the share of it taken."""
-    length = 1.0
-    if problem.loss.can_escape and (size := math.sqrt(np.vdot(step, step))) > 1e3:
-        # Where curvature has all but vanished, Newton's step is absurdly long.
-        length = (
-            min(1.0, 1e3 * max(math.sqrt(np.vdot(point.coef, point.coef)), 1.0) / size) or 1e-300
-        )
+    length = safe_share(problem, point.coef, step)
     for _ in range(60):
         trial = problem.evaluate(point.coef + length * step, curvature)
         rise, slope = trial.value - point.value, float(np.vdot(trial.gradient, step))

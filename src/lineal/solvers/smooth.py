@@ -30,6 +30,7 @@ from lineal.solvers.rank import Rank
 from lineal.solvers.schedule import EXACT, MOST_COEFFICIENTS, Prices, Rung, Schedule
 from lineal.solvers.start import Null, can_leap, first_guess, leap
 from lineal.solvers.stopping import Goal
+from lineal.solvers.stride import safe_share
 from lineal.solvers.trace import Trace
 from lineal.sources.source import Source
 
@@ -118,6 +119,8 @@ def _from_null(prepared: Prepared, exact: bool) -> tuple[Floats | Point, Metric 
         return first, metric
     null = first if isinstance(first, Point) else problem.evaluate(first)
     landing = leap(problem, prepared.null, null, -metric.solve(null.gradient))
+    if safe_share(problem, null.coef, landing - null.coef) < 1:
+        return null, metric
     point = problem.evaluate(landing, Curvature.OBSERVED if exact else Curvature.NONE)
     if point.finite and point.value < null.value:
         return point, EXACT if exact else metric

@@ -44,6 +44,10 @@ class Family(ScalarLoss):
     def can_escape(self) -> bool:
         return bool(self.link.zero_at and self.accepts(np.zeros(1))[0])
 
+    @property
+    def flattens(self) -> bool:
+        return self.can_escape or self.link.name == "log"
+
     @cached_property
     def has_edge(self) -> bool:
         return self.link.name == "identity" and self.accepts(np.array([0.0, -1.0])).sum() == 1
