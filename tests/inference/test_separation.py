@@ -189,3 +189,13 @@ def test_separation_within_an_interaction_with_timestamps(options, seed):
         assert fit.status == "separated"
         fitted.append(fit.predict(table) if options else fit.predict_proba(table))
     np.testing.assert_allclose(*fitted, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_separating_column_that_spans_many_orders_of_magnitude(family):
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=200), "dose": np.zeros(200), "y": rng.integers(0, 2, 200)}
+    table["dose"][:13], table["y"][:13] = 10.0 ** np.arange(-10, 3), 0
+    with pytest.warns(lineal.SeparationWarning, match="'dose'"):
+        fit = lineal.fit("y ~ x + dose", table, family=family)
+    assert np.isinf(fit.coef).tolist() == [False, False, True]

@@ -137,10 +137,21 @@ def _subspace(problem: Problem, free: Freedom) -> tuple[Mask, Floats]:
     """The directions that keep all other margins at zero, each a unit step in one frozen place."""
     grams = problem.source.sum(partial(_fixed_grams, problem.basis, problem.loss, free))
     gram = assemble(grams, problem.shape[0])
-    places, vectors = linalg.null_vectors(gram, *linalg.independent(gram))
+    # Entries too small to make a margin positive must not pin a column either.
+    sizes = np.maximum(gram.diagonal(), 1e-6 * np.tile(_squared_lengths(problem), problem.shape[0]))
+    places, vectors = linalg.null_vectors(gram, *linalg.independent(gram, sizes))
     frozen = np.zeros(len(gram), bool)
     frozen[places] = True
     return frozen.reshape(problem.shape), vectors
+
+
+def _squared_lengths(problem: Problem) -> Floats:
+    """Of the columns, with weights that average 1."""
+    totals, zero = problem.source.totals, np.zeros((1, problem.basis.size))
+    squares = zero[0] + 1  # Columns that were turned are of unit length.
+    if problem.basis.rotation is None:
+        squares = problem.sweep(SQUARED, zero, Curvature.DIAGONAL).curvature[0, 1]
+    return squares * (totals.rows / totals.weight)
 
 
 def _fixed_grams(basis: Basis, loss: Loss, free: Freedom, batch: Batch) -> Floats:
@@ -225,8 +236,7 @@ def _signs(problem: Problem, vectors: Floats, direction: Floats) -> Integers:
     basis, vectors = problem.basis, vectors.reshape(-1, *problem.shape)
     if basis.rotation is not None:
         vectors, basis = vectors @ basis.rotation.T, replace(basis, rotation=None)
-    moments = problem.but(basis=basis).sweep(SQUARED, np.zeros((1, basis.size)), Curvature.DIAGONAL)
-    lengths = np.sqrt(moments.curvature[0, 1])
+    lengths = np.sqrt(_squared_lengths(problem.but(basis=basis)))
     largest = (np.abs(vectors) * lengths).max(axis=(1, 2), keepdims=True)
     undetermined = tidy_to_user(basis, vectors, lengths, largest).any(axis=0)
     return np.where(direction < 0, -1, 1) * undetermined

@@ -87,6 +87,7 @@ def _require_plain(fit: "Fit") -> None:
         )
 
 
+@np.errstate(all="ignore")
 def drop_each(fit: "Fit", data: Any) -> pl.DataFrame:
     _require_plain(fit)
     loss, stats, rows = fitted_loss(fit), fit.stats, []
@@ -129,6 +130,7 @@ def _aic(fit: "Fit", loss: Loss, deviance: float, df: int) -> float:
     return stats["aic"] + change - 2 * df
 
 
+@np.errstate(all="ignore")
 def compare(one: "Fit", other: "Fit", data: Any) -> dict[str, float]:
     small, large = sorted([one, other], key=lambda fit: len(fit.terms) - len(fit.aliased))
     _require_nested(small, large)
@@ -204,6 +206,7 @@ def _batch_of(schema: Any, known: Known) -> Batch:
     return schema.batch(known.table)
 
 
+@np.errstate(all="ignore")
 def profile_intervals(fit: "Fit", data: Any, level: float) -> Floats:
     """For least squares these are the Wald intervals. An infinite estimate has a finite limit."""
     fit.require_likelihood("A profile interval")
