@@ -276,3 +276,17 @@ def test_theta_settles_on_raw_powers_of_years(seed):
     )
     assert raw.status == "converged"
     assert raw.stats["theta"] == pytest.approx(good.stats["theta"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [("w + offset(log(w))", {}), ("w", {"exposure": "w"}), ("w", {"offset": "w"})],
+)
+def test_marginal_effects_follow_a_column_into_the_offset(terms, options):
+    table = glm_table("poisson")
+    fit = lineal.fit(f"y ~ x + {terms}", table, family="poisson", **options)
+    above, below = (fit.predict(table | {"w": table["w"] + h}).mean() for h in (1e-5, -1e-5))
+    assert_allclose(fit.marginal_effects(table)["estimate"][1], (above - below) / 2e-5, rtol=1e-6)
+    levels = lineal.fit("y ~ C(w)", table, family="poisson", exposure="w")
+    means = levels.predict({"w": [1, 2, 3]})
+    assert_allclose(levels.marginal_effects(table)["estimate"], means[1:] - means[0])

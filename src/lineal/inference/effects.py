@@ -21,9 +21,11 @@ def summed_mean(loss: Loss, coef: Floats, batch: Batch) -> Floats:
     return _summed(batch, mu, [(slope, batch.design)])
 
 
-def summed_slope(loss: Loss, coef: Floats, batch: Batch, derivative: Design) -> Floats:
-    """Σ weight · d mu / d variable, given the derivative of the design by that variable."""
-    change = derivative.matvec(coef)
+def summed_slope(
+    loss: Loss, coef: Floats, batch: Batch, derivative: Design, offset: Floats | float
+) -> Floats:
+    """Σ weight · d mu / d variable, given the derivatives of the design and the offset by it."""
+    change = derivative.matvec(coef) + offset
     _, slope, bend = _surface(loss, batch.scores(coef), change)
     effect = np.einsum("cki,ki->ci", slope, change)
     return _summed(batch, effect, [(bend, batch.design), (slope, derivative)])

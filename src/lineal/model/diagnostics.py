@@ -118,7 +118,8 @@ def _summed_effects(schema: Any, loss: Loss, coef: Floats, known: Known) -> Floa
                 name, _constant(schema.encoding.variables[name], level, batch.rows)
             )
             design = schema.design(schema.encoding.encode(changed), batch.rows)
-            at_level[name, level] = summed_mean(loss, coef, batch._replace(design=design))
+            moved = batch._replace(design=design, offset=schema.whole_offset(changed))
+            at_level[name, level] = summed_mean(loss, coef, moved)
         return at_level[name, level]
 
     for position, (_, (name, *levels)) in enumerate(_effects(schema)):
@@ -128,7 +129,8 @@ def _summed_effects(schema: Any, loss: Loss, coef: Floats, known: Known) -> Floa
         unit = [Numeric(np.ones(batch.rows), position + schema.intercept)]
         blocks = unit if table is None else schema.encoding.derivative(table, name)
         derivative = Design.from_blocks(blocks, batch.rows, coef.shape[1], intercept=False)
-        sums.append(summed_slope(loss, coef, batch, derivative))
+        offset = 0.0 if table is None else schema.offset_slope(table, name)
+        sums.append(summed_slope(loss, coef, batch, derivative, offset))
     return np.array(sums)
 
 

@@ -87,12 +87,7 @@ class TableSchema(Schema):
         require(np.isfinite(y), y, table, self.response.name, "finite numbers")
         if not self.response.classes:
             require_in_range(family_of(options, self.response), y, table, self.response.name)
-        offset = None
-        for name, values, given in self._offsets(table):
-            needed = "exposures above zero" if name == options.exposure else "finite offsets"
-            require(np.isfinite(values), given, table, name, needed)
-            offset = values if offset is None else offset + values
-        cluster = None
+        offset, cluster = self.whole_offset(table), None
         if groups and (name := options.cluster or options.groups or ""):
             labels = group_labels(table, name)
             cluster = np.array([groups.get(level.strip(), 0) for level in labels.levels], int)[
@@ -102,6 +97,23 @@ class TableSchema(Schema):
         return Batch(
             self.design(self.encoding.encode(table), table.rows), y, weight, offset, cluster
         )
+
+    def whole_offset(self, table: Table) -> Floats | None:
+        offset = None
+        for name, values, given in self._offsets(table):
+            needed = "exposures above zero" if name == self.options.exposure else "finite offsets"
+            require(np.isfinite(values), given, table, name, needed)
+            offset = values if offset is None else offset + values
+        return offset
+
+    def offset_slope(self, table: Table, name: str) -> Floats:
+        """The derivative of the whole offset by a column."""
+        slope = np.full(table.rows, float(name == self.options.offset))
+        if self.offset is not None:
+            slope += self.offset.differentiate(table, [name])[1][0]
+        if name == self.options.exposure:
+            slope += 1 / numbers_of(table, name, "an exposure")
+        return slope
 
     def open(self, data: Any, **reading: Any) -> DataTable:
         marks = {"missing_values": self.options.missing_values}
