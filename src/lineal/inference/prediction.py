@@ -19,7 +19,7 @@ def prediction_limits(
     """
     dispersion, sides = stats["dispersion"], np.array([[-reach], [reach]])
     if family.name == "gaussian":
-        return mu + sides * np.hypot(se, math.sqrt(dispersion))
+        return mu + sides * np.hypot(se, np.sqrt(dispersion))
     if family.name not in ("poisson", "negative_binomial", "gamma"):
         return None
     from scipy.stats import f, nbinom, norm
