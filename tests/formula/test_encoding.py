@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import BSpline
 
+import lineal
 from lineal import LinealError
 from lineal.formula import Encoding, Labels, Numbers, learn_encoding, parse_formula
 
@@ -73,11 +74,10 @@ def test_one_level_is_noted(table):
         ("y ~ C(id, levels=['a', 'b', 'c'])", "'d'"),
     ],
 )
-def test_bad_data_is_located(text, message, table):
+def test_bad_data_is_located(text, message):
     odd = {"id": list("abcd"), "big": [1, 2, np.inf, 4], "gap": [1, None, 3, 4]}
-    rows = table({"y": [1, 2, 3, 4], "x": [1, 2, 2, 0], **odd})
     with pytest.raises(LinealError, match=message):
-        rows.learn(text, (2,)).encode(rows)
+        lineal.fit(text, {"y": [1, 2, 3, 4], "x": [1, 2, 2, 0], **odd}, missing="error")
 
 
 def test_too_many_columns(table):

@@ -1,8 +1,9 @@
 """The data that a formula is evaluated on, free of any data-frame library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Literal
 
@@ -78,35 +79,31 @@ class Table(ABC):
 
     def take(self, rows: Integers) -> "Table":
         """Some of the rows. Messages still locate them in this table."""
-        return _SomeRows(self, rows)
+        return View(self, partial(_taken, rows), rows)
 
     def replace(self, name: str, column: Column) -> "Table":
         """The same table with other values in one column."""
-        return _Replaced(self, name, column)
+        return View(self, {name: column}.get)
 
 
-class _SomeRows(Table):
-    def __init__(self, whole: Table, rows: Integers) -> None:
-        self.names, self.rows = whole.names, len(rows)
-        self._whole, self._kept = whole, rows
+class View(Table):
+    """The columns of `raw`, each as `change(name, column)`. `kept` says which rows they hold."""
+
+    def __init__(
+        self, raw: Table, change: Callable[[str, Column], Column], kept: Integers | None = None
+    ) -> None:
+        self.raw, self.names, self.rows = raw, raw.names, raw.rows if kept is None else len(kept)
+        self._change, self._kept = change, kept
         self._columns: dict[str, Column] = {}
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            self._columns[name] = self._whole.column(name).take(self._kept)
+            self._columns[name] = self._change(name, self.raw.column(name))
         return self._columns[name]
 
     def locate(self, row: int) -> str:
-        return self._whole.locate(int(self._kept[row]))
+        return self.raw.locate(row if self._kept is None else int(self._kept[row]))
 
 
-class _Replaced(Table):
-    def __init__(self, whole: Table, name: str, column: Column) -> None:
-        self.names, self.rows = whole.names, whole.rows
-        self._whole, self._name, self._column = whole, name, column
-
-    def column(self, name: str) -> Column:
-        return self._column if name == self._name else self._whole.column(name)
-
-    def locate(self, row: int) -> str:
-        return self._whole.locate(row)
+def _taken(rows: Integers, _: str, column: Column) -> Column:
+    return column.take(rows)

@@ -1,6 +1,6 @@
 """Arithmetic on columns: a response, an offset, or the inside of a term."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -61,7 +61,7 @@ class Expression:
             value, slopes = Evaluator(table, scales or {}, parameters or {}, by).dual(self.node)
         return _per_row(value, table), [_per_row(slopes.get(name, 0.0), table) for name in by]
 
-    def finite(self, table: Table, scales: Scales | None = None) -> Floats:
+    def finite(self, table: Table, scales: Scales) -> Floats:
         """The value as numbers, or an error that locates the first one that is not finite."""
         values = self.differentiate(table, (), scales=scales)[0]
         self.require_finite(values, table)
@@ -139,16 +139,9 @@ def _undo(node: Node) -> tuple[Callable[[Floats], Floats] | None, Node]:
     return steps.get(node.operators[0]) if k else None, unwrapped(node.args[first])
 
 
-def column_names(names: Iterable[str]) -> dict[str, None]:
-    """Names in order, with quick look-up."""
-    return dict.fromkeys(names)
-
-
-def parse_expression(text: str, names: Iterable[str], parameters: Iterable[str] = ()) -> Expression:
-    """Read arithmetic on the columns `names` and the named `parameters`."""
-    known, free = column_names(names), column_names(parameters)
-    node = read_expression(text, known | free)
-    return checked(node, known, free) if free else checked_response(node, known)
+def parse_expression(text: str, names: Collection[str]) -> Expression:
+    """Read a response or an offset on the columns `names`."""
+    return checked_response(read_expression(text, names), names)
 
 
 def checked_response(node: Node, names: Collection[str]) -> Expression:
@@ -167,7 +160,7 @@ def checked(
             what = "column or parameter" if parameters else "column"
             choices = [str(choice) for choice in (*names, *parameters)]
             raise LinealError(f"There is no {what} {quoted(name)}. {suggestion(name, choices)}")
-    return Expression(node, tuple(column_names(columns)))
+    return Expression(node, tuple(dict.fromkeys(columns)))
 
 
 def scalings_in(expression: Expression) -> list[Expression]:

@@ -11,7 +11,7 @@ import numpy as np
 from lineal.formula import categories, summaries
 from lineal.formula.arithmetic import Scales, scaling_arguments
 from lineal.formula.bases import Polynomial, Powers, Spline
-from lineal.formula.columns import Labels, Numbers, Table
+from lineal.formula.columns import Labels, Numbers, Table, View
 from lineal.formula.encoding import Encoding
 from lineal.formula.expression import Expression, scalings_in
 from lineal.formula.factors import (
@@ -25,12 +25,12 @@ from lineal.formula.layout import Coding, factors_of, quantities
 from lineal.formula.levels import Levels, as_labels, count_levels
 from lineal.formula.syntax import Node, branch, literal
 from lineal.formula.terms import Formula
-from lineal.formula.variables import Conformed, Survey, Variable, survey
+from lineal.formula.variables import Survey, Variable, conformed, survey
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
 from lineal.runtime.threads import parallel_map
 
-Look = Callable[[Table, Floats | None], Any]  # Given a chunk, and the copies of each row.
+Look = Callable[[View, Floats | None], Any]  # Given a chunk, and the copies of each row.
 Scan = Callable[[Callable[[Table], Any]], Iterable[Any]]
 # An identifier is refused as soon as it has this many, before they can fill the memory.
 _MANY_LEVELS = 50_000
@@ -41,6 +41,7 @@ def learn_encoding(
 ) -> Encoding:
     """Learn levels, scales and bases. `scan(f)` returns `f(table)` for each chunk of the data.
 
+    Without `indicate_missing`, the rows with gaps must have been left out.
     `frequency` names a column that says how many copies of itself each row stands for.
     """
     factors = factors_of(formula.terms)
@@ -49,7 +50,7 @@ def learn_encoding(
     # Gaps are filled by means, which must be known before anything is computed from them.
     first = [] if indicate_missing else [task for task in waiting if not task.needs]
     learner = _Learner(formula, scan, frequency)
-    looks = learner.look(partial(_first_look, formula, names, indicate_missing, first))
+    looks = learner.look(partial(_first_look, names, first))
     surveys, chunks = _gather(formula, looks)
     learner.variables = {name: found.variable(name) for name, found in surveys.items()}
     for factor in factors:
@@ -100,8 +101,6 @@ def _gather(
                 whole.absorb(part)
             if name in formula.swept and len(whole.counts) > _MANY_LEVELS:
                 categories.refuse_identifier(name, whole)
-    if not chunks:
-        raise LinealError("The data has no rows to learn from.")
     return surveys, chunks
 
 
@@ -112,36 +111,25 @@ def _on_chunk(
         return None
     copies = table.column(frequency).values if frequency else None  # type: ignore[union-attr]
     with np.errstate(all="ignore"):
-        return look(Conformed(table, variables) if variables else table, copies)
+        return look(conformed(table, variables), copies)
 
 
 def _first_look(
-    formula: Formula,
-    names: Sequence[str],
-    allow_gaps: bool,
-    tasks: list[_Task],
-    table: Table,
-    copies: Floats | None,
+    names: Sequence[str], tasks: list[_Task], table: View, copies: Floats | None
 ) -> tuple[dict[str, Survey], list[Any]]:
-    if isinstance(response := formula.response.evaluate(table), Numbers):
-        formula.response.require_finite(response.values, table)
-    if formula.offset is not None:
-        formula.offset.finite(table)
-    look = partial(survey, table, allow_gaps=allow_gaps, copies=copies)
+    look = partial(survey, table, copies=copies)
     surveys = parallel_map(look, names) if table.rows > 100_000 else map(look, names)
     return dict(zip(names, surveys, strict=True)), _summarise(tasks, {}, table, copies)
 
 
-def _summarise(
-    tasks: list[_Task], scales: Scales, table: Table, copies: Floats | None
-) -> list[Any]:
+def _summarise(tasks: list[_Task], scales: Scales, table: View, copies: Floats | None) -> list[Any]:
     return [_summary(task, scales, table, copies) for task in tasks]
 
 
-def _summary(task: _Task, scales: Scales, table: Table, copies: Floats | None) -> Any:
+def _summary(task: _Task, scales: Scales, table: View, copies: Floats | None) -> Any:
     options = task.subject.options if isinstance(task.subject, Factor) else None
     if isinstance(options, CategoryOptions):
-        source = table.raw if isinstance(table, Conformed) and task.inner.name else table
+        source = table.raw if task.inner.name else table
         column = task.inner.evaluate(source, scales)
         if isinstance(column, Labels) and not column.gaps().all():
             return None  # The survey has counted them.

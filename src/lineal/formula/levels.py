@@ -145,10 +145,11 @@ class Levels:
     def find(self, name: str, is_number: bool = False) -> int:
         """The place of a level, or -1. A number matches however it is written."""
         name = name.strip()
-        place = self._by_name.get(name.removesuffix(".0") if is_number else name, -1)
+        if (place := self._by_name.get(name, -1)) < 0:
+            place = self._by_value.get(_printed_value(name), -1)
         if place < 0 and (is_number or self.numeric):
-            return self._by_number.get(level_number(name), -1)
-        return place if place >= 0 else self._by_value.get(_printed_value(name), -1)
+            place = self._by_number.get(level_number(name), -1)
+        return place
 
     def match(self, name: str) -> int:
         """As `find`, or else the one level that training would have taken for the same label."""

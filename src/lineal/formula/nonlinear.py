@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lineal.formula.columns import Table
-from lineal.formula.expression import Expression, checked, column_names
+from lineal.formula.expression import Expression, checked
 from lineal.formula.syntax import read_formula
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, listing
@@ -27,10 +27,6 @@ class NonlinearFormula:
     def predictors(self) -> tuple[str, ...]:
         return self.mean.columns
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(column_names(self.response.columns + self.predictors))
-
     def value(self, table: Table, params: Parameters) -> Floats:
         return self.mean.differentiate(table, (), self._named(params))[0]
 
@@ -47,7 +43,7 @@ class NonlinearFormula:
 
 def parse_nonlinear(text: str, names: Iterable[str], parameters: Iterable[str]) -> NonlinearFormula:
     """Read a formula such as `rate ~ Vm * conc / (K + conc)`."""
-    known, free = column_names(names), column_names(parameters)
+    known, free = dict.fromkeys(names), dict.fromkeys(parameters)
     if not free:
         raise LinealError("A nonlinear formula needs parameters. Name them in `start`.")
     if both := [name for name in free if name in known]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from lineal.formula import limits
-from lineal.formula.expression import Expression, checked, checked_response, column_names
+from lineal.formula.expression import Expression, checked, checked_response
 from lineal.formula.factors import Factor, Term, read_factor
 from lineal.formula.syntax import POWER, SUM, Node, arguments, branch, read_formula, write
 from lineal.runtime.errors import LinealError, quoted
@@ -25,14 +25,10 @@ class Formula:
     predictors: tuple[str, ...]
     swept: frozenset[str]
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(column_names(self.response.columns + self.predictors))
-
 
 def parse_formula(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Formula:
     """Read a formula on the columns `names`. `.` leaves out the response and those `reserved`."""
-    known = column_names(names)
+    known = dict.fromkeys(names)
     left, right = read_formula(text, known)
     response = checked_response(left, known)
     if not response.columns:
@@ -43,7 +39,7 @@ def parse_formula(text: str, names: Iterable[str], reserved: Iterable[str] = ())
     if any(len(term) == 1 and term[0].text == response.text for term in terms):
         raise LinealError(f"{quoted(response.text)} is on both sides of the formula. Remove one.")
     used = [name for term in terms for factor in term for name in factor.expression.columns]
-    predictors = tuple(column_names([*used, *(offset.columns if offset else ())]))
+    predictors = tuple(dict.fromkeys([*used, *(offset.columns if offset else ())]))
     swept = frozenset(used) - expander.named
     return Formula(text, response, offset, intercept, terms, predictors, swept)
 

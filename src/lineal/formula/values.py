@@ -11,7 +11,7 @@ from lineal.formula.columns import Labels, Numbers, Table
 from lineal.formula.factors import Factor, GapIndicator
 from lineal.formula.layout import Coding
 from lineal.formula.levels import MISSING, Levels, as_labels, gaps_as_level
-from lineal.formula.variables import Conformed, Variable
+from lineal.formula.variables import Variable, conformed
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import LinealError, quoted, suggestion
 
@@ -37,13 +37,9 @@ class Reader:
         strict: bool,
         unseen: str = "error",
     ) -> None:
-        self.table = Conformed(table, variables)
-        self._variables, self._scales, self._strict, self._unseen = (
-            variables,
-            scales,
-            strict,
-            unseen,
-        )
+        self.table = conformed(table, variables)
+        self._variables, self._scales = variables, scales
+        self._strict, self._unseen = strict, unseen
         self.unscored: dict[str, Mask] = {}
         self.outside: dict[str, Mask] = {}
         self.to_average: list[Mask] = []
@@ -64,7 +60,7 @@ class Reader:
             if isinstance(column, Labels):
                 if variable.kind != "text":
                     refuse_text(name, column, self.table)
-                self._flag_column(name, column.gaps(), None)
+                self._flag_column(name, column.gaps(), np.zeros(1, bool))
             elif self.table.rows:
                 self._check_numbers(name, column, variable)
 
@@ -80,12 +76,10 @@ class Reader:
             if outside.any():
                 self.outside[name] = outside
 
-    def _flag_column(self, name: str, gaps: Mask, infinite: Mask | None) -> None:
+    def _flag_column(self, name: str, gaps: Mask, infinite: Mask) -> None:
         self._flag(f"a gap in {quoted(name)}", gaps)
-        if infinite is not None:
-            self._flag(f"an infinite value in {quoted(name)}", infinite)
-        bad = gaps if infinite is None else gaps | infinite
-        if bad.any():
+        self._flag(f"an infinite value in {quoted(name)}", infinite)
+        if (bad := gaps | infinite).any():
             self._bad[name] = bad
 
     def finite(self, values: Floats, label: str, columns: Collection[str] = ()) -> Floats:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf, isfinite
 
 import numpy as np
 
-from lineal.formula.columns import Column, Labels, Numbers, Table
+from lineal.formula.columns import Column, Labels, Numbers, Table, View
 from lineal.formula.levels import MISSING, Levels, count_levels, gaps_as_level, ordered
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError, quoted
@@ -51,21 +51,13 @@ class Variable:
         return Numbers(np.where(column.gaps(), self.mean, column.values), column.kind)
 
 
-class Conformed(Table):
-    """A table whose columns have the form that they had in training."""
+def conformed(raw: Table, variables: Mapping[str, Variable]) -> View:
+    """A table whose columns have the form that they had in training, where that is known."""
+    return View(raw, partial(_conform, variables))
 
-    def __init__(self, raw: Table, variables: Mapping[str, Variable]) -> None:
-        self.names, self.rows, self.raw = raw.names, raw.rows, raw
-        self._variables = variables
-        self._columns: dict[str, Column] = {}
 
-    def column(self, name: str) -> Column:
-        if name not in self._columns:
-            self._columns[name] = self._variables[name].conform(self.raw.column(name))
-        return self._columns[name]
-
-    def locate(self, row: int) -> str:
-        return self.raw.locate(row)
+def _conform(variables: Mapping[str, Variable], name: str, column: Column) -> Column:
+    return variables[name].conform(column) if name in variables else column
 
 
 @dataclass
@@ -108,7 +100,7 @@ class Survey:
         return Variable("text", levels=levels, counts=counts, gaps=self.gaps)
 
 
-def survey(table: Table, name: str, allow_gaps: bool, copies: Floats | None = None) -> Survey:
+def survey(table: Table, name: str, copies: Floats | None = None) -> Survey:
     column, found = table.column(name), Survey({}, table.rows, 0, Counter())
     if isinstance(column, Labels):
         found.counts.update(count_levels(column, copies))
@@ -119,11 +111,6 @@ def survey(table: Table, name: str, allow_gaps: bool, copies: Floats | None = No
     else:
         _survey_slowly(
             found, table, name, column, np.ones(table.rows) if copies is None else copies
-        )
-    if found.gaps and not allow_gaps:
-        raise LinealError(
-            f"Column {quoted(name)} has a gap in {table.locate(int(column.gaps().argmax()))}. "
-            'Fill it, or use missing="drop" or missing="indicate".'
         )
     if found.gaps < table.rows:
         found.kinds["text" if isinstance(column, Labels) else column.kind] = table.locate(0)

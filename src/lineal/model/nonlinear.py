@@ -36,7 +36,7 @@ def fit_nonlinear(text: str, opened: Data, options: Options) -> Fit:
     formula = parse_nonlinear(text, opened.names, start)
     discovery = Discovery(formula, opened, options)
     (table,) = discovery.scan(lambda table: table)
-    variables = {n: survey(table, n, False).variable(n) for n in formula.predictors}
+    variables = {n: survey(table, n).variable(n) for n in formula.predictors}
     slopes = Slopes(formula, np.array([*start.values()]), variables)
     response = Response(formula.response.name or formula.response.text)
     settings = response, options, discovery.types, discovery.hints

@@ -101,6 +101,8 @@ class TableSchema(Schema):
     def whole_offset(self, table: Table) -> Floats | None:
         offset = None
         for name, values, given in self._offsets(table):
+            if self.offset is not None and name == self.offset.text:
+                self.offset.require_finite(values, table)
             needed = "exposures above zero" if name == self.options.exposure else "finite offsets"
             require(np.isfinite(values), given, table, name, needed)
             offset = values if offset is None else offset + values
