@@ -176,3 +176,8 @@ def test_a_categorical_response_keeps_the_type_of_its_classes(classes):
     assert fit.classes == classes
     assert set(fit.predict(plain)) <= set(classes)
     assert fit.evaluate(plain)["accuracy"] == (fit.predict(plain) == plain["y"]).mean()
+
+
+def test_codes_match_numbers_that_lost_their_zeros():
+    fit = lineal.fit("y ~ code", {"y": [3, 4, 5, 6], "code": ["01234", "01234", "90210", "90210"]})
+    assert_allclose(fit.predict({"code": [1234, 90210]}), [3.5, 5.5])

@@ -45,7 +45,7 @@ class Labels:
     """A text column as codes into `levels`, with -1 for a gap. Some levels may be unused.
 
     The order of `levels` means something only if the user `declared` it, as in a pandas
-    Categorical or a polars Enum. If it is `of_numbers`, they were numbers or booleans there.
+    Categorical or a polars Enum. If it is `of_numbers`, the user gave them as numbers.
     """
 
     codes: Integers

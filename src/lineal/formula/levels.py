@@ -77,7 +77,7 @@ def _distinct(values: Floats) -> tuple[Integers, Floats]:
 
 def gaps_as_level(column: Labels) -> Labels:
     codes = np.where(column.gaps(), np.int32(len(column.levels)), column.codes)
-    return Labels(codes, (*column.levels, MISSING), column.declared)
+    return Labels(codes, (*column.levels, MISSING), column.declared, column.of_numbers)
 
 
 def count_levels(column: Labels, copies: Floats | None = None) -> dict[str, float]:
@@ -151,9 +151,9 @@ class Levels:
             place = self._by_number.get(level_number(name), -1)
         return place
 
-    def match(self, name: str) -> int:
+    def match(self, name: str, is_number: bool) -> int:
         """As `find`, or else the one level that training would have taken for the same label."""
-        place = self.find(name)
+        place = self.find(name, is_number)
         return place if place >= 0 else self._by_spelling.get(plain_spelling(name), -1)
 
     def name_numbers(self, column: Numbers) -> Labels:

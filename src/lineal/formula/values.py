@@ -140,7 +140,7 @@ class Reader:
     def _categories(self, factor: Factor, levels: Levels) -> Coded:
         labels = self._labels(factor, levels)
         find = levels.find if factor.options else levels.match  # C(x) takes labels as written.
-        codes, places = labels.codes, [find(level) for level in labels.levels]
+        codes, places = labels.codes, [find(level, labels.of_numbers) for level in labels.levels]
         if -1 in places:
             unseen = np.array([place < 0 for place in places] + [False])[codes]
             if unseen.any():

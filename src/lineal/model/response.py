@@ -114,7 +114,7 @@ def may_classify(options: Options) -> bool:
 
 def see(column: Column, options: Options) -> Seen:
     if isinstance(column, Labels):
-        kind = "numerals" if column.of_numbers else "text"
+        kind = "numerals" if column.declared and column.of_numbers else "text"
         return Seen(kind, frozenset(count_levels(column)) if may_classify(options) else None)
     values = column.values
     if not may_classify(options):

@@ -96,7 +96,7 @@ def spell_numbers(numbers: Numbers) -> Labels:
     """Numbers as the labels that a file would hold for them."""
     distinct, codes = np.unique(numbers.values, return_inverse=True)
     spelled = [_spell(value, numbers.kind) for value in distinct.tolist()]
-    return recode(Labels(codes, ()), spelled)
+    return recode(Labels(codes, (), of_numbers=True), spelled)
 
 
 def _spell(value: float, kind: str) -> str:
