@@ -19,4 +19,13 @@ _ALL: list[type[Family]] = [
 ]
 FAMILIES = {family.name: family for family in _ALL}
 
-__all__ = ["FAMILIES", "LOGISTIC", "SQUARED", "Binomial", "Family", "Gaussian", "NegativeBinomial", "Poisson"]
+__all__ = [
+    "FAMILIES",
+    "LOGISTIC",
+    "SQUARED",
+    "Binomial",
+    "Family",
+    "Gaussian",
+    "NegativeBinomial",
+    "Poisson",
+]
