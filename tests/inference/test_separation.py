@@ -1,4 +1,6 @@
 import warnings
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import lineal
-from lineal.inference.cone import Constraints, widest_direction
+from lineal.inference.cone import widest_direction
+from lineal.sources.stream import Stream
 from support import SHARED, glm_table, needs_shared
 
 
@@ -130,22 +133,53 @@ def test_the_profile_of_an_infinite_estimate_has_one_finite_end():
     assert held.stats["deviance"] - best == pytest.approx(3.841458820694124)
 
 
-def test_the_programme_finds_every_margin_that_can_be_positive():
+def in_blocks(M, cuts):
+    blocks = [
+        SimpleNamespace(
+            margins=part.__matmul__, rows=part.__getitem__, total=lambda rows, M=part: rows @ M
+        )
+        for part in np.split(M, cuts)
+    ]
+    return Stream(lambda: (block for block in blocks), ExitStack())
+
+
+@pytest.mark.parametrize("cuts", [[], [10, 10, 1500, 2950]])
+def test_the_programme_finds_every_margin_that_can_be_positive(cuts):
     rng = np.random.default_rng(0)
     M = rng.normal(size=(3000, 5))
     M[:2900, :2], M[2900:, :2] = 0, np.abs(M[2900:, :2])
-    direction = widest_direction(
-        Constraints(5, M.__matmul__, M.__getitem__, lambda rows: M[rows].sum(0))
-    )
+    direction = widest_direction(in_blocks(M, cuts), 5)
     np.testing.assert_array_equal(M @ direction > 1e-9, np.arange(3000) >= 2900)
-    assert (
-        widest_direction(
-            Constraints(
-                3, M[:, 2:].__matmul__, M[:, 2:].__getitem__, lambda rows: M[rows, 2:].sum(0)
-            )
-        )
-        is None
+    assert widest_direction(in_blocks(M[:, 2:], cuts), 3) is None
+
+
+def test_the_programme_runs_on_streamed_rows(tmp_path, monkeypatch):
+    import polars as pl
+
+    from lineal.inference import separation
+
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"x": rng.normal(size=1500), "g": rng.choice(list("abc"), 1500)})
+    noisy = pl.Series(rng.logistic(size=1500)) < pl.col("x")
+    table = table.with_columns(y=pl.when(g="c").then(pl.col("x") > 0).otherwise(noisy)).sort("g")
+    table.write_csv(tmp_path / "rows.csv")
+    expected, extent, solved = quietly("y ~ x * g", table), separation._extent, []
+
+    def programme(*arguments):
+        solved.append(widest_direction(*arguments))
+        return solved[-1]
+
+    # The drift itself is turned down, so that only the programme can find the direction.
+    monkeypatch.setattr(separation, "widest_direction", programme)
+    monkeypatch.setattr(
+        separation,
+        "_extent",
+        lambda *given: extent(*given)._replace(**{} if solved else {"rows": 0}),
     )
+    found = quietly("y ~ x * g", tmp_path / "rows.csv", memory="30KB")
+    assert solved[0] is not None
+    assert found.stats["separated_rows"] == (table["g"] == "c").sum()
+    assert_allclose(found.coef, expected.coef, rtol=1e-6)
 
 
 @needs_shared

@@ -1,63 +1,97 @@
-"""The linear programme behind separation: make many margins positive, and none negative."""
+"""The linear programme behind separation: make many margins positive, and none negative.
 
-from collections.abc import Callable
-from typing import NamedTuple
+The margins are M v, for a matrix M that comes in blocks of rows and is never written out whole.
+"""
+
+from functools import partial, reduce
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import LinealError
+from lineal.sources.chunks import Chunks
 
 ROUNDING = 1e-9  # Margins below this share of the largest are zero.
 
 
-class Constraints(NamedTuple):
-    """A matrix M that is never written out whole: M @ v, some rows of M, and the sum of some."""
+class Block(Protocol):
+    def margins(self, direction: Floats) -> Floats: ...
 
-    dimensions: int
-    margins: Callable[[Floats], Floats]
-    rows: Callable[[Integers], Floats]
-    total: Callable[[Mask], Floats]
-    rounding: float = ROUNDING
+    def rows(self, chosen: Integers) -> Floats: ...
+
+    def total(self, chosen: Mask) -> Floats:
+        """The sum of some rows."""
 
 
-def widest_direction(constraints: Constraints) -> Floats | None:
+class _Violated(NamedTuple):
+    """The largest margin, and some of the negative ones with their rows of M."""
+
+    largest: float
+    margins: Floats
+    rows: Floats
+
+
+def widest_direction(blocks: Chunks[Block], size: int, rounding: float = ROUNDING) -> Floats | None:
     """v with M v ≥ 0 and as many entries positive as any such v has, or None if none can be.
 
     Each programme maximises the sum of the margins that are still zero, so their solutions add up
     to the answer. It sees only the rows that earlier solutions violated, which are few.
     """
-    direction = np.zeros(constraints.dimensions)
-    positive = constraints.margins(direction) > 0
-    seen = np.empty((0, constraints.dimensions))
-    while not positive.all():
-        found, margins, seen = _maximise(constraints, constraints.total(~positive), seen)
-        gained = (margins > constraints.rounding * max(margins.max(), 1.0)) & ~positive
-        if not gained.any():
+    solutions, seen = [(np.zeros(size), 0.0)], np.empty((0, size))
+    zeros = blocks.sum(partial(_still_zero, solutions))
+    while zeros[0]:
+        found, largest, seen = _maximise(blocks, zeros[1:], seen, rounding)
+        more = [*solutions, (found, rounding * max(largest, 1.0))]
+        if (left := blocks.sum(partial(_still_zero, more)))[0] == zeros[0]:
             break
-        direction, positive = direction + found, positive | gained
-    return direction if positive.any() else None
+        solutions, zeros = more, left
+    return np.sum([found for found, _ in solutions], axis=0) if len(solutions) > 1 else None
+
+
+def _still_zero(solutions: list[tuple[Floats, float]], block: Block) -> Floats:
+    """How many margins no solution lifts above its rounding, and then the sum of their rows."""
+    zero = ~np.any([block.margins(found) > rounding for found, rounding in solutions], axis=0)
+    return np.append(zero.sum(), block.total(zero))
 
 
 def _maximise(
-    constraints: Constraints, gain: Floats, seen: Floats
-) -> tuple[Floats, Floats, Floats]:
+    blocks: Chunks[Block], gain: Floats, seen: Floats, rounding: float
+) -> tuple[Floats, float, Floats]:
+    """The solution, its largest margin, and the rows that have been seen by then."""
     from scipy.optimize import linprog
 
     tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-    gain, added = gain / (np.abs(gain).max() or 1.0), np.empty(0, np.intp)
+    gain = gain / (np.abs(gain).max() or 1.0)
     while True:
         result = linprog(-gain, -seen, np.zeros(len(seen)), bounds=(-1, 1), options=tight)
         if result.x is None:
             raise LinealError(f"The test for separation failed: {result.message}")
-        margins = constraints.margins(result.x)
-        zero = constraints.rounding * margins.max(initial=0)
-        violated = np.setdiff1d(np.flatnonzero(margins < -zero), added)
-        if not len(violated):
-            return result.x, margins, seen
-        worst = violated[np.argsort(margins[violated])]
-        most = 4 * constraints.dimensions + 50  # The worst, and a spread of the others for variety.
-        worst = np.union1d(worst[:most], worst[:: len(worst) // most + 1])
-        rows = constraints.rows(worst)
+        largest, margins, rows = reduce(_merged, blocks.map(partial(_violated, result.x, rounding)))
+        rows = rows[margins < -rounding * largest]
         rows /= np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-6)
-        seen, added = np.vstack([seen, np.unique(rows, axis=0)]), np.union1d(added, worst)
+        more = np.unique(np.vstack([seen, rows]), axis=0)
+        if len(more) == len(seen):
+            return result.x, largest, seen
+        seen = more
+
+
+def _violated(direction: Floats, rounding: float, block: Block) -> _Violated:
+    margins = block.margins(direction)
+    largest = float(margins.max(initial=0))
+    negative = np.flatnonzero(margins < -rounding * largest)
+    chosen = negative[_telling(margins[negative], len(direction))]
+    rows = block.rows(chosen) if len(chosen) else np.empty((0, len(direction)))
+    return _Violated(largest, margins[chosen], rows)
+
+
+def _merged(first: _Violated, second: _Violated) -> _Violated:
+    margins, rows = np.append(first.margins, second.margins), np.vstack([first.rows, second.rows])
+    chosen = _telling(margins, rows.shape[1])
+    return _Violated(max(first.largest, second.largest), margins[chosen], rows[chosen])
+
+
+def _telling(margins: Floats, size: int) -> Integers:
+    """The worst margins, and a spread of the others for variety."""
+    order, most = np.argsort(margins), 4 * size + 50
+    return np.union1d(order[:most], order[:: len(order) // most + 1])

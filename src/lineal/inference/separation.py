@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal.design.basis import Basis
-from lineal.inference.cone import ROUNDING, Constraints, widest_direction
-from lineal.objective.batch import Batch, concatenate
+from lineal.inference.cone import ROUNDING, Block, widest_direction
+from lineal.objective.batch import Batch
 from lineal.objective.families import SQUARED, Family
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.sweep import weighted_grams
@@ -108,11 +108,13 @@ def _find_direction(
         extent = _extent(problem, problem.basis.to_user(direction))
         return (direction, extent) if extent.separates and extent.margins > known else None
 
-    return (
-        along(optimum.coef[frozen])
-        or along(optimum.step[frozen])
-        or along(widest_direction(_constraints(problem, in_question, vectors)))
+    if found := along(optimum.coef[frozen]) or along(optimum.step[frozen]):
+        return found
+    in_subspace: Callable[[Batch], Block] = partial(
+        _Questioned, problem.basis, problem.loss, in_question, vectors
     )
+    blocks = problem.source.batches.derive(in_subspace, keep=True)
+    return along(widest_direction(blocks, len(vectors), _rounding(problem.basis)))
 
 
 def _margins(loss: Loss, batch: Batch, coef: Floats) -> tuple[Floats, Mask]:
@@ -194,30 +196,31 @@ def _measure(loss: Loss, direction: Floats, zero: float, batch: Batch) -> _Exten
     )
 
 
-def _constraints(problem: Problem, free: Freedom, vectors: Floats) -> Constraints:
-    """The margins in question, as functions of the shares of the subspace's vectors."""
-    basis, loss = problem.basis, problem.loss
-    batch = concatenate(problem.source.batches.scan(partial(_rows_in_question, free)))
-    which, row = np.nonzero(free(batch))
-    signs = loss.escapes(batch.y)[0][which, :, row]
+class _Questioned:
+    """A batch's margins in question, as functions of the shares of the subspace's vectors."""
 
-    def margins(shares: Floats) -> Floats:
-        direction = basis.to_user((shares @ vectors).reshape(problem.shape))
-        return np.einsum("mk,km->m", signs, batch.design.matvec(direction)[:, row])
+    def __init__(
+        self, basis: Basis, loss: Loss, free: Freedom, vectors: Floats, batch: Batch
+    ) -> None:
+        is_free = free(batch)
+        kept = np.flatnonzero(is_free.any(axis=0))
+        which, self._row = np.nonzero(is_free[:, kept])
+        self._signs = loss.escapes(batch.y[kept])[0][which, :, self._row]
+        self._basis, self._vectors, self._design = basis, vectors, batch.design.take(kept)
 
-    def rows(chosen: Integers) -> Floats:
-        Z = basis.explicit(batch.design.take(row[chosen]))
-        return (signs[chosen, :, None] * Z[:, None]).reshape(len(chosen), -1) @ vectors.T
+    def margins(self, direction: Floats) -> Floats:
+        coef = self._basis.to_user((direction @ self._vectors).reshape(-1, self._basis.size))
+        return np.einsum("mk,km->m", self._signs, self._design.matvec(coef)[:, self._row])
 
-    def total(chosen: Mask) -> Floats:
-        by_row = [np.bincount(row[chosen], line, batch.rows) for line in signs[chosen].T]
-        return vectors @ basis.gradient_from_user(batch.design.rmatvec(np.array(by_row))).ravel()
+    def rows(self, chosen: Integers) -> Floats:
+        Z = self._basis.explicit(self._design.take(self._row[chosen]))
+        stacked = (self._signs[chosen, :, None] * Z[:, None]).reshape(len(chosen), -1)
+        return stacked @ self._vectors.T
 
-    return Constraints(len(vectors), margins, rows, total, _rounding(basis))
-
-
-def _rows_in_question(free: Freedom, batch: Batch) -> Batch:
-    return batch.take(np.flatnonzero(free(batch).any(axis=0)))
+    def total(self, chosen: Mask) -> Floats:
+        row, count = self._row[chosen], self._design.rows
+        by_row = np.array([np.bincount(row, line, count) for line in self._signs[chosen].T], float)
+        return self._vectors @ self._basis.gradient_from_user(self._design.rmatvec(by_row)).ravel()
 
 
 def _push(problem: Problem, coef: Floats, direction: Floats, extent: _Extent) -> Floats:
