@@ -189,3 +189,17 @@ def test_a_bad_cell_is_named(shape, loss, value):
     X[7, 1] = value
     with pytest.raises(lineal.LinealError, match=r"'x2' of X contains .* in row 7"):
         LinearSVM(loss=loss).fit(sparse.csr_array(X) if shape[1] > 500 else X, y)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize(("rows", "columns"), [(14, 60), (560, 80)])
+@pytest.mark.parametrize("seed", range(4))
+def test_units_twelve_powers_apart(loss, rows, columns, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, columns))
+    y = X @ rng.normal(size=columns) + 3 * rng.normal(size=rows) > 0
+    X = (X + 5 * rng.normal(size=columns)) * 10 ** rng.uniform(-3, 9, columns)
+    model = lineal.LinearSVM(alpha=1e-5, loss=loss).fit(X, y)
+    assert model.fit_.status == "converged"
+    if rows < columns:
+        assert (np.where(y, 1, -1) * model.decision_function(X)).min() == pytest.approx(1)

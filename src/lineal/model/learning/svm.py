@@ -1,7 +1,7 @@
 """The linear SVM: mean hinge loss + alpha ‖coef‖² / 2, one class against the rest."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -104,13 +104,20 @@ def _by_hinge(problem: Problem, batch: Batch, limit: int | None, trace: Trace | 
 def _by_squared_hinge(
     problem: Problem, batch: Batch, limit: int | None, trace: Trace | None
 ) -> _Machine:
-    problem = problem.but(source=Source.of(batch))
-    goal = Goal(1e-14 if problem.small else 1e-6, steps=limit or 5000)
+    problem, total = problem.but(source=Source.of(batch)), problem.source.totals.weight
+    goal = Goal(1e-14 if problem.small else 1e-6, steps=limit or 200)
     optimum = svm.minimise(problem, goal, trace=trace)
-    coef = problem.basis.to_user(optimum.coef)
-    objective = problem.evaluate(optimum.coef).value / problem.source.totals.weight
+    if optimum.ending != "converged" and not limit:
+        # On a hard margin rounding hides the squared loss, and the two hinges share an optimum.
+        if optimum.loss < 1e-4 * total:
+            hard = _by_hinge(problem, batch, None, trace)
+            if hard.converged and hard.objective * total < 1e-6 * batch.weights().min():
+                return hard
+        more = svm.minimise(problem, replace(goal, steps=5000), optimum.coef, trace)
+        optimum = more._replace(steps=optimum.steps + more.steps)
+    coef, objective = problem.basis.to_user(optimum.coef), problem.evaluate(optimum.coef).value
     ending = math.sqrt(max(optimum.error, 0)), optimum.ending == "converged", optimum.steps
-    return _Machine(coef[0], objective, *ending, batch.y * batch.scores(coef)[0] < 1)
+    return _Machine(coef[0], objective / total, *ending, batch.y * batch.scores(coef)[0] < 1)
 
 
 def _estimate(task: Task, coef: Floats, machines: list[_Machine], alpha: float) -> Estimate:

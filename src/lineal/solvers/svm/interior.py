@@ -42,11 +42,14 @@ def _step(hinge: Hinge, coef: Floats, slacks: Floats, duals: Floats) -> list[Flo
     root = linalg.cholesky(hessian)
     root = linalg.damped_cholesky(hessian) if root is None else root
 
-    def towards(products: Floats | float) -> tuple[Floats, Floats, Floats]:
+    def towards(products: Floats | float, rounds: int = 1) -> tuple[Floats, Floats, Floats]:
         wanted = products / duals - slacks
         push = weight * (wanted[0] - wanted[1])
-        step = linalg.solve(root, hinge.pulled(duals[0] + push) - hinge.ridge * coef)
-        more_duals = _BOTH_WAYS * (push - weight * hinge.margins(step))
+        step = np.zeros(len(coef))
+        for _ in range(rounds):
+            more = linalg.solve(root, hinge.pulled(duals[0] + push) - hinge.ridge * (coef + step))
+            step, push = step + more, push - weight * hinge.margins(more)
+        more_duals = _BOTH_WAYS * push
         return step, wanted - slacks / duals * more_duals, more_duals
 
     def reach(more_slacks: Floats, more_duals: Floats) -> float:
@@ -56,7 +59,9 @@ def _step(hinge: Hinge, coef: Floats, slacks: Floats, duals: Floats) -> list[Flo
     length, now = reach(more_slacks, more_duals), np.vdot(slacks, duals)
     then = np.vdot(slacks + length * more_slacks, duals + length * more_duals)
     centre = (then / now) ** 3 * now / (2 * hinge.cost.sum()) * hinge.cost
-    change = towards(centre - length * more_slacks * more_duals)
+    # Late weights magnify rounding in the duals, which a tiny ridge would turn into a large gap.
+    rounds = 2 if weight.max() > 1e10 * hinge.ridge[hinge.intercept :].min(initial=np.inf) else 1
+    change = towards(centre - length * more_slacks * more_duals, rounds)
     length = 0.995 * reach(*change[1:])
     return [length * part for part in change]
 
