@@ -234,3 +234,28 @@ def test_two_separable_points_give_a_tanh_unit_modest_coefficients():
     fit = lineal.fit("y ~ x", {"x": [1, 2], "y": [-1, 1]}, "tanh")
     assert fit.status == "separated"
     assert 2 < fit.coef[1] < 20
+
+
+@pytest.mark.parametrize("size", [1, 32])
+def test_one_far_row_does_not_stall_small_batches(size):
+    rng = np.random.default_rng(100)
+    X = rng.standard_t(3, (2100, 3))
+    X[0] = 25
+    y = rng.poisson(np.exp(np.minimum(1 + X @ [0.2, 0.1, 0.1], 5)))
+    exact = lineal.GLM("poisson", inference=True).fit(X, y).fit_
+    fit = lineal.GLM("poisson", solver="gd", batch_size=size, standardize=True).fit(X, y).fit_
+    assert fit.status == "converged"
+    assert (abs(fit.coef - exact.coef) < 0.15 * exact.se).all()
+
+
+def test_a_short_last_batch_adds_no_noise():
+    fit = lineal.fit("real ~ a + b + g", table(65), solver="gd", batch_size=32)
+    assert fit.status == "converged"
+    assert fit.stats["epochs"] < 300
+
+
+@pytest.mark.parametrize("size", [None, 1])
+def test_a_tanh_unit_that_gives_up_a_row_has_no_optimum(size):
+    data = {"x": np.r_[-10:0, 1:11, 12], "y": np.r_[[0] * 10, [1] * 10, 0]}
+    fit = lineal.fit("y ~ x", data, "tanh", batch_size=size)
+    assert (fit.status, fit.stats["mistakes"]) == ("separated", 1)

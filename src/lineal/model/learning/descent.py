@@ -38,7 +38,7 @@ def learn(task: Task) -> Estimate:
     # In squared standard errors: what descent aims for, and what it must reach by its last epoch.
     enough = 1e-6 if whole else max(0.0025 * run.walk.coef.size, 0.01)
     aim = enough if source.rows * len(task.terms) > SMALL_CELLS else 1e-14 if whole else enough / 10
-    limit = options.epochs or default_epochs(source, 10_000 if whole else 1000)
+    limit = options.epochs or default_epochs(source, 1000 if whole else 100, 10_000)
     for point in run.epochs(limit):
         coef = run.basis.to_user(point.coef)
         if arrived := judge.passes(point, coef, run.curvature, aim):
@@ -99,10 +99,13 @@ def _explain(estimate: Estimate, run: Run, loss: Loss, judge: Judge) -> None:
     """Say why descent did not converge."""
     options, source = run.task.options, run.task.source
     # A Newton fit is a small cost beside all the epochs that descent allows itself.
-    suspect = judge.rank and loss.can_escape and loss is not TANH and not options.epochs
-    if run.separates(estimate.coef) or (
-        suspect and maximise(source, loss, Route()).status == "separated"
-    ):
+    escapes = run.separates(estimate.coef)
+    if not escapes and judge.rank and loss.can_escape and not options.epochs:
+        if loss is TANH:  # It is not convex, so what counts is where this descent is heading.
+            escapes = not judge.comes_to_rest(estimate.coef)
+        else:
+            escapes = maximise(source, loss, Route()).status == "separated"
+    if escapes:
         estimate.status = "separated"
         text = (
             "Separation: some rows can be fitted without error, so more epochs only make the "

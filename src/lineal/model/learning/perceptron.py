@@ -10,7 +10,7 @@ from lineal.solvers.descent.steps import Rule, Walk, default_epochs
 
 
 def learn(task: Task) -> Estimate:
-    estimate = _train(task, task.options.epochs or default_epochs(task.source), None)
+    estimate = _train(task, task.options.epochs or default_epochs(task.source, 100, 1000), None)
     stats = estimate.stats
     if estimate.status == "limit":
         text = (

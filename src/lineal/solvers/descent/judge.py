@@ -63,10 +63,12 @@ class Judge:
             return slope / self._alpha / self._unit(point) if self._alpha else math.inf
         start = self._problem.evaluate(self._in_basis(coef), Curvature.OBSERVED)
         error = max(newton(self._problem, start, Goal(math.inf, steps=1)).error, 0.0)
-        if error <= tolerance and self._reach is not None:
-            goal = Goal(1e-6, reach=self._reach, steps=100)
-            return error if newton(self._problem, start, goal).ending == "converged" else math.inf
-        return error
+        doubtful = error <= tolerance and self._reach is not None
+        return math.inf if doubtful and not self.comes_to_rest(coef) else error
+
+    def comes_to_rest(self, coef: Floats) -> bool:
+        goal = Goal(1e-6, reach=self._reach, steps=100)
+        return newton(self._problem, self._in_basis(coef), goal).ending == "converged"
 
     def _fits_exactly(self, point: Point, tolerance: float) -> bool:
         """Then there are no standard errors to measure by."""

@@ -41,6 +41,7 @@ class _Given(NamedTuple):
     inverse: bool
     alpha: float
     lazy: bool
+    full: int
 
 
 def _single_steps(
@@ -124,7 +125,9 @@ def _steps(
         y = given.y[first : first + count]
         weight = given.weight[first : first + count] if len(given.weight) else ones[:count]
         tile_terms(y, weight, eta, given.parameter, 0, value, slope, work[-2:-1])
-        rate = (given.rate / (updates + 1) if given.inverse else given.rate) / count
+        rate = (given.rate / (updates + 1) if given.inverse else given.rate) / max(
+            count, given.full
+        )
         if given.alpha:
             scale *= (1.0 - rate * given.alpha * weight.sum()) or 1e-30
 
@@ -162,7 +165,7 @@ def take_steps(walk: "Walk", batch: Batch) -> None:
     design, loss, rule = batch.design, walk.loss, walk.rule
     ones, scores, size = design.ones, loss.scores, min(rule.size, batch.rows)
     y, weight, offset = (tiles.frozen(np.empty(0) if v is None else v) for v in batch[1:4])
-    settings = size, float(rule.rate), rule.inverse, float(rule.alpha), rule.lazy
+    settings = size, float(rule.rate), rule.inverse, float(rule.alpha), rule.lazy, rule.full
     given = _Given(y, weight, offset, float(design.intercept), float(loss.parameter), *settings)
     loop: Callable[..., _Reached] = _single_steps
     if size > 1 or scores > 1:

@@ -117,17 +117,27 @@ def stochastic_descent(epoch: Callable[[], object]) -> Iterator[None]:
 def averaged_descent(
     slope: Slope, walk: Walk, epoch: Callable[[], object], point: Point
 ) -> Iterator[Point]:
-    """The mean of the recent steps, in which their noise cancels. It starts afresh whenever the
-    number of epochs doubles. An epoch that ends far uphill is taken back, and the rate cut."""
-    rate, begun = walk.rule.rate, 0
+    """The best mean so far of the steps in a run of epochs, in which their noise cancels.
+
+    Runs lengthen as epochs pass. While their means travel one way the rate rises, and once they
+    only scatter it falls. An epoch that ends far uphill is taken back, and the rate halved.
+    """
+    rate, end, means = walk.rule.rate, 0, list[Floats]()
+    most = 4 * rate
     for number in count(1):
-        if walk.total is None or number & (number - 1) == 0:
-            walk.total, begun = np.zeros_like(walk.coef), walk.steps
-        walk.rule = walk.rule._replace(rate=rate / math.sqrt(max(number / 4, 1)))
+        if number > end:
+            walk.total, begun, end = np.zeros_like(walk.coef), walk.steps, number + number // 8
+        walk.rule = walk.rule._replace(rate=rate, full=walk.rule.size)
         epoch()
         trial = slope.at(walk.total / (walk.steps - begun))
-        if trial.finite and trial.value <= 1.05 * point.value:
-            point = trial
+        if not (trial.finite and trial.value <= 1.05 * point.value):
+            walk.coef, rate, end, means = point.coef, rate / 2, number, []
         else:
-            walk.coef, walk.total, rate = point.coef, None, rate / 4
+            point = trial if trial.value <= point.value * (1 + 1e-12) else point
+            if number == end and len(means := [*means[-2:], trial.coef]) == 3:
+                rate = min(rate * 2.5 ** (_cosine(*np.diff(means, axis=0)) - 0.4), most)
         yield point
+
+
+def _cosine(a: Floats, b: Floats) -> float:
+    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-300))

@@ -30,13 +30,17 @@ Watcher = Callable[..., None]
 
 
 class Rule(NamedTuple):
-    """`inverse` is rate / n at the nth update. If `lazy`, only a step that moves is an update."""
+    """`inverse` is rate / n at the nth update. If `lazy`, only a step that moves is an update.
+
+    A batch of fewer rows than `full` has its share of the rate, so that all rows count alike.
+    """
 
     size: int
     rate: float
     inverse: bool = False
     alpha: float = 0.0
     lazy: bool = False
+    full: int = 1
 
     def rate_at(self, update: int) -> float:
         return self.rate / update if self.inverse else self.rate
@@ -105,7 +109,8 @@ class Walk:
             if batch.offset is not None:
                 eta += batch.offset[part]
             value, slope, _ = self.loss.terms(y, eta, weight, Curvature.NONE)
-            moved, rate = np.count_nonzero(slope.any(axis=0)), rule.rate_at(self.updates + 1)
+            moved = np.count_nonzero(slope.any(axis=0))
+            rate = rule.rate_at(self.updates + 1) * min(len(y) / rule.full, 1)
             if moved or not rule.lazy:
                 gradient = slope @ Z[part]
                 if rule.alpha:
@@ -160,9 +165,9 @@ def _walk_on(state: tuple[Walk, list[Batch]], batch: Batch) -> tuple[Walk, list[
     return walk, [batch.take(np.arange(tail, batch.rows))] * (tail < batch.rows)
 
 
-def default_epochs(source: Source, most: int = 1000) -> int:
+def default_epochs(source: Source, least: int, most: int) -> int:
     """As many as take a few seconds, within limits. It depends on the shape alone."""
     design = source.example.design
     lines = source.classes if source.classes > 2 else 1
     cells = source.rows * (design.ones + 4 * design.entries_per_row + 50) * lines
-    return int(np.clip(4e6 * most / cells, most / 10, most))
+    return int(np.clip(4e7 * least / cells, least, most))
