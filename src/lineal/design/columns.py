@@ -1,7 +1,7 @@
 """A design taken column by column, for solvers that work on a few columns of many."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from lineal.design.matrix import PIECE_CELLS, Design
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.threads import parallel_map, ranges
 
-_FREE_BYTES = 1 << 24  # A copy this small is nobody's concern.
+_FREE_BYTES = 1_500_000  # A copy this small is nobody's concern.
 
 
 class Columns:
@@ -21,13 +21,14 @@ class Columns:
     def _scattered(self) -> Any:
         return self.design.scattered.tocsr().tocsc()
 
-    def extract(self, columns: Integers) -> Design:
+    def extract(self, columns: Integers, free: float = _FREE_BYTES) -> Design:
         """Some columns, stored on their own unless that would copy much of a large array."""
         design, slots = self.design, self.design.slots[columns]
         dense, ones = design.dense, design.ones
         numeric, spread = slots < ones, slots > ones
         size = int(numeric.sum()) * design.rows * dense.itemsize
-        if size <= max(dense.nbytes // 5, _FREE_BYTES) or ones > design.rows:
+        outweighed = 4 * numeric.sum() > design.rows < ones  # By their own Hessian.
+        if size <= max(dense.nbytes // 5 - _FREE_BYTES, free) or outweighed:
             dense, ones = _take_columns(dense, slots[numeric]), int(numeric.sum())
             places = np.where(numeric, np.cumsum(numeric) - 1, ones)
         else:
@@ -46,28 +47,52 @@ class Columns:
         stored[:, -1] = values.sum(axis=1)
         parts = ranges(design.ones, min(design.dense.size // PIECE_CELLS, design.ones // 200))
         parallel_map(lambda j: np.matmul(values, design.dense[:, j], out=stored[:, j]), parts)
-        return stored.take(design.slots, axis=1)
+        for line in stored:  # In place, since wide lines are large.
+            line[: design.columns] = line[design.slots]
+        return stored[:, : design.columns]
 
 
-def compressed(design: Design, basis: Basis) -> tuple[Integers, Integers, Integers, Floats]:
-    """Z as (starts, stops, rows, values), where column j has the entries starts[j]:stops[j]."""
-    numeric = np.flatnonzero(design.slots <= design.ones)
-    size = len(numeric) * design.rows
-    edges = np.arange(len(numeric) + 1) * design.rows
-    if design.scattered is not None:
-        scattered = design.scattered.tocsr().tocsc()
-        edges = np.concatenate([edges[:-1], scattered.indptr.astype(np.int64) + size])
-    rows, values = np.empty(edges[-1], np.uint32), np.empty(edges[-1])
-    if design.scattered is not None:
-        rows[size:], values[size:] = scattered.indices, scattered.data
-    rows[:size].reshape(-1, design.rows)[:] = np.arange(design.rows)
-    dense = Design(design.dense, None, design.slots[numeric])
-    for piece in dense.pieces():
-        written = (dense.take(piece).toarray() - basis.shift[numeric]) / basis.scale[numeric]
-        values[:size].reshape(-1, design.rows)[:, piece] = written.T
-    places = design.slots - design.ones - 1 + len(numeric)
-    places[numeric] = np.arange(len(numeric))
-    return edges[places].astype(np.uint64), edges[places + 1].astype(np.uint64), rows, values
+class Written(NamedTuple):
+    """Z by columns, from column `first`, which is 1 after an intercept.
+
+    Column j is the line places[j] of `dense` or, if that is −1, the entries starts[j]:stops[j].
+    The lines are rounded to float32, so they serve for curvature and not for gradients.
+    """
+
+    first: int
+    places: Integers
+    dense: np.ndarray
+    starts: Integers
+    stops: Integers
+    rows: Integers
+    values: Floats
+
+    @staticmethod
+    def of(design: Design, basis: Basis) -> "Written":
+        numeric, spread = design.slots < design.ones, design.slots > design.ones
+        dense = rounded(design, basis, "F").T
+        starts, stops = np.zeros((2, design.columns), np.uint64)
+        rows, values = np.empty(0, np.uint32), np.empty(0)
+        if spread.any():
+            part, slots = design.scattered.tocsr().tocsc(), design.slots[spread] - design.ones
+            starts[spread], stops[spread] = part.indptr[slots - 1], part.indptr[slots]
+            rows, values = part.indices.astype(np.uint32), part.data
+        places = np.where(numeric, np.cumsum(numeric) - 1, -1)
+        return Written(int(design.intercept), places, dense, starts, stops, rows, values)
+
+
+def rounded(design: Design, basis: Basis, order: Literal["C", "F"]) -> np.ndarray:
+    """The dense columns of Z in float32."""
+    numeric = design.slots < design.ones
+    slots, shift, scale = design.slots[numeric], basis.shift[numeric], basis.scale[numeric]
+    Z = np.empty((design.rows, len(slots)), np.float32, order)
+
+    def fill(part: slice) -> None:
+        centred = _take_columns(design.dense[part], slots) - shift
+        np.divide(centred, scale, out=Z[part], casting="unsafe")
+
+    parallel_map(fill, design.pieces(16 * len(slots)))
+    return Z
 
 
 def _take_columns(dense: np.ndarray, columns: Integers) -> np.ndarray:

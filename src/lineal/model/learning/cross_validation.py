@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from lineal.objective.sweep import SMALL_CELLS, sweep
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import ConvergenceWarning, LinealError, quoted
-from lineal.runtime.threads import parallel_map
+from lineal.runtime.threads import parallel_map, ranges
 from lineal.solvers.penalised import routes
 from lineal.solvers.penalised.proximal import Found, Squares, follow
 from lineal.solvers.penalised.routes import Penalised
@@ -46,9 +47,12 @@ class _Score(NamedTuple):
 def cross_validate(task: Task, loss: Loss) -> tuple[Penalised, Choice]:
     """The problem at the chosen alpha, and how that was chosen."""
     folds, posed = folds_of(task), pose(task, loss, task.options.alphas)
-    paths, alphas = _Paths(task, posed), posed.alphas
-    shared = routes.route_for(posed) is routes.in_row_space and not task.options.standardize
-    scores = (_Paths(task, routes.narrowed(posed)[0]) if shared else paths).scores(folds)
+    on_folds, alphas = posed, posed.alphas
+    if routes.route_for(posed) is routes.in_row_space and not task.options.standardize:
+        on_folds, space = routes.narrowed(posed)
+        posed = posed._replace(space=space)
+    paths = _Paths(task, posed)
+    scores = (paths if posed.space is None else _Paths(task, on_folds)).scores(folds)
     mean, error = _summary(scores)
     best = int(mean.argmin())
     one_se = int((mean <= mean[best] + error[best]).argmax())
@@ -84,14 +88,10 @@ class _Paths:
             progress.report("Cross-validating, fold", item[0], len(folds))
             return self._score(*item)
 
-        # Threads pay only where the time goes to passes, and not to the interpreter.
-        if (
-            source.held
-            and self.squares is None
-            and source.rows * len(self.task.terms) > SMALL_CELLS
-        ):
-            return list(filter(None, parallel_map(score, numbered)))
-        return list(filter(None, map(score, numbered)))
+        # Threads pay only where the time goes to passes or large factors, not to the interpreter.
+        columns = len(self.posed.penalty.factor)
+        heavy = source.rows * columns > SMALL_CELLS if self.squares is None else columns > 300
+        return list(filter(None, (parallel_map if source.held and heavy else map)(score, numbered)))
 
     def _score(self, number: int, fold: Fold) -> _Score | None:
         posed = self.posed
@@ -103,14 +103,15 @@ class _Paths:
         posed = posed._replace(source=train, penalty=replace(posed.penalty, unit=unit))
         if self.squares is not None and fold.complementary:
             basis, anchor = self.problem.basis, self.squares.anchor
-            held_out = _sum_used(test, partial(sweep, basis, SQUARED, anchor, Curvature.OBSERVED))
+            gram = partial(sweep, basis, SQUARED, anchor, Curvature.OBSERVED)
+            held_out = test.sum(partial(_sum_used, gram))
             path = self._from_squares(posed, self.squares.without(held_out))
         else:
             path = routes.solve(posed._replace(null=null_model(train, posed.loss)))
         losses, converged = [], True
         while some := list(islice(path, 1 + _MOST_KEPT // (posed.loss.scores * len(unit)))):
             coefs = np.array([found.coef for found in some])
-            losses.append(_sum_used(test, partial(_losses, posed.loss, coefs)))
+            losses.append(test.sum(partial(_sum_used, partial(_losses, posed.loss, coefs))))
             converged &= all(found.converged for found in some)
         return _Score(
             2 * np.concatenate(losses) / test.totals.weight, test.totals.weight, converged
@@ -118,21 +119,20 @@ class _Paths:
 
     def _from_squares(self, posed: Penalised, squares: Squares) -> Iterator[Found]:
         problem = self.problem.but(source=posed.source)
-        return follow(problem, squares, posed.penalty, posed.alphas, [posed.first()], 0.0)
+        return follow(
+            problem, squares, posed.penalty, posed.alphas, [posed.first()], posed.tolerance
+        )
 
 
 def _reweighted(uses: Callable[[Batch], Floats], batch: Batch) -> Batch:
     return batch._replace(weight=uses(batch) * batch.weights())
 
 
-def _sum_used(source: Source, function: Callable[[Batch], Any]) -> Any:
+def _sum_used(function: Callable[[Batch], Any], batch: Batch) -> Any:
     """A sum over the rows of any weight, which are copied a few at a time."""
-    design = source.example.design
-    return source.sum_pieces(partial(_on_used, function), (design.ones + 4) / 16)
-
-
-def _on_used(function: Callable[[Batch], Any], batch: Batch) -> Any:
-    return function(batch.take(np.flatnonzero(batch.weights())))
+    used = np.flatnonzero(batch.weights())
+    pieces = ranges(len(used), len(used) // max(batch.rows // 64, 1200))
+    return reduce(add, parallel_map(lambda rows: function(batch.take(used[rows])), pieces))
 
 
 def _losses(loss: Loss, coefs: Floats, batch: Batch) -> Floats:

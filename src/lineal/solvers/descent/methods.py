@@ -125,7 +125,7 @@ def averaged_descent(
     rate, end, means = walk.rule.rate, 0, list[Floats]()
     most = 4 * rate
     for number in count(1):
-        if number > end:
+        if walk.total is None or number > end:
             walk.total, begun, end = np.zeros_like(walk.coef), walk.steps, number + number // 8
         walk.rule = walk.rule._replace(rate=rate, full=walk.rule.size)
         epoch()

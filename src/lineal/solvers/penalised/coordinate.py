@@ -1,176 +1,230 @@
-"""Coordinate descent on the quadratic model of a loss, for supports too large for a Hessian.
+"""Coordinate descent on a quadratic plus an elastic net, for supports that are dear to factor.
 
-Each move is along a column less its weighted mean, which costs only that column's entries and
-keeps the intercept optimal. Softmax takes one class at a time, and then tells the others.
+    gradientᵀd + dᵀHd / 2 + Σ l1 |coef + d| + Σ l2 (coef + d)² / 2
+
+H is either a matrix or is left as the columns that it is made of. `moved` is then H d or the change
+of the scores. Both are linear in d, so they can be extrapolated along with the coefficients.
+Each move is along a column less its weighted mean, which keeps the intercept optimal. Softmax takes
+one class at a time.
 """
 
-import math
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
-from lineal.design.columns import compressed
-from lineal.objective.loss import Curvature
-from lineal.objective.penalty import elastic_net
-from lineal.objective.softmax import probabilities
+from lineal.design.columns import Written
+from lineal.objective.penalty import change
 from lineal.runtime.arrays import Floats, Integers
-from lineal.runtime.portable import compiled
-from lineal.solvers.penalised.steps import MOST_FACTORED, Hessian, Steps
-from lineal.solvers.problem import Point, Problem
+from lineal.runtime.portable import compiled, portable
 
 _HISTORY = 5  # Sweeps between extrapolations.
 
 
-class Coordinates(Steps):
-    """Steps for proximal Newton that form no Hessian, until sweeps have proved the dearer way."""
+class Quadratic(ABC):
+    def __init__(self, start: Floats, gradient: Floats, l1: Floats, l2: Floats) -> None:
+        self.start, self.gradient, self.l1, self.l2 = start, gradient, l1, l2
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.batch = problem, problem.source.example
-        self.columns = compressed(self.batch.design, problem.basis)
-        size, entries = math.prod(problem.shape), len(self.columns[3]) * problem.shape[0]
-        direct = size**3 / 15 + entries**2 / self.batch.rows
-        self.can_factor, self.stalled = size <= MOST_FACTORED, False
-        rounds = direct / (_HISTORY * (entries + 30_000)) if self.can_factor else math.inf
-        self.rounds = int(np.clip(rounds, 20, 200))
+    @abstractmethod
+    def sweep(self, coef: Floats, moved: Floats, chosen: np.ndarray) -> float:
+        """Update both in place. Returns Σ violation² / curvature, as met on the way."""
 
-    def step(self, point: Point, l1: Floats, l2: Floats, value: float) -> tuple[Floats, bool]:
-        if not self.stalled:
-            target, solved = self._descend(point, l1, l2, value)
-            self.stalled = self.can_factor and not solved
-            return target, solved
-        curved = self.problem.evaluate(point.coef, Curvature.OBSERVED)
-        return Hessian(self.problem).step(curved, l1, l2, value)
+    @abstractmethod
+    def bent(self, coef: Floats, moved: Floats) -> float:
+        """dᵀHd"""
 
-    def _descend(self, point: Point, l1: Floats, l2: Floats, value: float) -> tuple[Floats, bool]:
-        """Near the minimum of the model at a point, and whether it got as near as it meant to."""
-        model = _Model(self, point, l1, l2)
-        coef, moved = point.coef.copy(), np.zeros(model.slope.shape)
-        enough = max(1e-3 * model.sweep(coef, moved, True), 1e-22 * value)
-        for _ in range(self.rounds):
+    def value(self, coef: Floats, moved: Floats) -> float:
+        slope = self.gradient + self.l2 * (coef + self.start) / 2
+        return change(self.start, coef, slope, self.l1) + self.bent(coef, moved) / 2
+
+    def descend(
+        self, moved: Floats, share: float, floor: float, sweeps: float, patient: bool = False
+    ) -> tuple[Floats, bool]:
+        """A lower point, and whether the violation fell to a share of its first, or to `floor`.
+
+        Unless `patient`, it gives up as soon as its pace shows that the sweeps will not suffice.
+        """
+        coef, every = self.start.copy(), np.ones(self.start.shape, bool)
+        if not np.isfinite(violation := self.sweep(coef, moved, every)):
+            return self.start, False
+        enough, seen = max(share * violation, floor), [violation]
+        for left in range(int(sweeps // _HISTORY), 0, -1):
             history = [(coef.copy(), moved.copy())]
             for number in range(_HISTORY):
-                violation = model.sweep(coef, moved, number == 0)
-                if violation <= enough and (
-                    number == 0 or model.sweep(coef, moved, True) <= enough
-                ):
+                chosen = every if number == 0 or violation <= 10 * enough else coef != 0
+                violation = self.sweep(coef, moved, chosen)
+                if violation <= enough and chosen is every:
                     return coef, True
                 history.append((coef.copy(), moved.copy()))
-            coef, moved = min((coef, moved), _extrapolated(history), key=lambda x: model.value(*x))
+            coef, moved = min((coef, moved), _extrapolated(history), key=lambda x: self.value(*x))
+            seen.append(violation + 1e-300)
+            if len(seen) > 2 and not patient:
+                pace = min(violation / seen[-3], 1.0)
+                if violation * pace ** (left / 2) > enough:
+                    break
         return coef, False
 
 
-class _Model:
-    """The loss to second order about a point. `moved` is the change of the scores since then."""
+class OfMatrix(Quadratic):
+    def __init__(self, hessian: Floats, *linear: Floats) -> None:
+        super().__init__(*linear)
+        self.hessian, self.flat = hessian, [part.ravel() for part in linear[1:]]
+        self.first = int(self.l1[0, 0] + self.l2[0, 0] == 0 < hessian[0, 0])
 
-    def __init__(self, owner: Coordinates, point: Point, l1: Floats, l2: Floats) -> None:
-        batch, problem = owner.batch, owner.problem
-        eta = batch.scores(problem.basis.to_user(point.coef))
-        with np.errstate(all="ignore"):
-            _, self.slope, bend = problem.loss.terms(batch.y, eta, batch.weight, Curvature.BLOCKS)
+    def sweep(self, coef: Floats, moved: Floats, chosen: np.ndarray) -> float:
+        violation, first, state = 0.0, self.first, (coef.ravel(), moved.ravel())
+        for k, line in enumerate(chosen):
+            head = k * len(line)
+            order = head + first + np.flatnonzero(line[first:])
+            given = self.hessian, *self.flat, head if first else -1, order
+            violation += compiled(_sweep_matrix)(*given, *state)
+        return violation
+
+    def bent(self, coef: Floats, moved: Floats) -> float:
+        return float(np.vdot(coef - self.start, moved))
+
+
+class OfColumns(Quadratic):
+    """Softmax's Hessian in the scores is weight · (diag(p) − p pᵀ), whose diagonal is `bend`."""
+
+    random: np.random.Generator | None = None  # Shuffles the columns for each sweep.
+
+    def __init__(
+        self, columns: Written, bend: Floats, p: Floats | None, weight: Floats, *linear: Floats
+    ) -> None:
+        super().__init__(*linear)
+        self.columns, self.p, self.weight = columns, p, weight
         self.bend = np.maximum(bend, 1e-9 * bend.mean() + 1e-300)
-        self.p = probabilities(eta) if len(eta) > 1 else None
-        self.columns, self.l1, self.l2, self.weight = owner.columns, l1[0], l2[0], batch.weights()
-        self.first, self.random = int(batch.design.intercept), np.random.default_rng(0)
-        self.dense = batch.design.ones > batch.design.entries_per_row
-        self.moments = np.empty((len(eta), 2, problem.basis.size))
+        self.moments = np.empty((len(bend), 2, self.start.shape[1]))
         for line, moments in zip(self.bend, self.moments, strict=True):
-            compiled(_moments)(*self.columns, line, line.sum(), self.first, *moments)
+            compiled(_moments)(columns, line, line.sum(), *moments)
 
-    def sweep(self, coef: Floats, moved: Floats, zeros_too: bool) -> float:
-        """Update both in place. Returns Σ violation² / curvature, as met on the way."""
-        violation, p = 0.0, self.p
+    def sweep(self, coef: Floats, moved: Floats, chosen: np.ndarray) -> float:
+        violation, p, first = 0.0, self.p, self.columns.first
         shared = None if p is None else np.einsum("ki,ki->i", p, moved)
         for k, bend in enumerate(self.bend):
-            before = self.slope[k] + bend * moved[k]
+            before = bend * moved[k]
             if p is not None:
                 shared -= p[k] * moved[k]
                 before -= self.weight * p[k] * shared
-            slope, penalty = before.copy(), (self.l1, self.l2)
-            order = self.first + np.flatnonzero((coef[k, self.first :] != 0) | zeros_too)
-            if self.dense:  # Dense columns share factors, on which any fixed order crawls.
+            slope, order = before.copy(), first + np.flatnonzero(chosen[k, first:])
+            if self.random:
                 self.random.shuffle(order)
-            violation += compiled(_sweep)(
-                *self.columns, bend, *self.moments[k], *penalty, self.first, order, coef[k], slope
-            )
+            given = bend, *self.moments[k], self.gradient[k], self.l1[k], self.l2[k]
+            violation += compiled(_sweep_columns)(self.columns, *given, order, coef[k], slope)
             moved[k] += (slope - before) / bend
             if p is not None:
                 shared += p[k] * moved[k]
         return violation
 
-    def value(self, coef: Floats, moved: Floats) -> float:
+    def bent(self, coef: Floats, moved: Floats) -> float:
         pull = self.bend * moved
         if self.p is not None:
             shares = self.p * moved
             pull -= self.weight * self.p * (shares.sum(axis=0) - shares)
-        return float(np.vdot(moved, self.slope + pull / 2)) + elastic_net(coef, self.l1, self.l2)
+        return float(np.vdot(moved, pull))
 
 
 def _extrapolated(history: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
     """Anderson's mixture of recent iterates: the one whose steps cancel best."""
-    coefs, scores = (np.array(part) for part in zip(*history, strict=True))
-    steps = np.diff(scores, axis=0).reshape(_HISTORY, -1)
+    coefs, moves = (np.array(part) for part in zip(*history, strict=True))
+    steps = np.diff(moves, axis=0).reshape(_HISTORY, -1)
     inner = steps @ steps.T
     inner += (1e-12 * inner.trace() + 1e-300) * np.eye(_HISTORY)
     shares = np.linalg.solve(inner / inner.trace(), np.ones(_HISTORY))
     shares /= shares.sum()
-    return np.tensordot(shares, coefs[1:], 1), np.tensordot(shares, scores[1:], 1)
+    return np.tensordot(shares, coefs[1:], 1), np.tensordot(shares, moves[1:], 1)
 
 
-def _moments(
-    starts: Integers,
-    stops: Integers,
-    rows: Integers,
-    values: Floats,
-    bend: Floats,
-    whole: float,
-    centred: int,
-    means: Floats,
-    curvatures: Floats,
-) -> None:
+@portable
+def _best(pull: float, l1: float, curvature: float) -> float:
+    """Infinite if the column pulls but has no curvature, which ends the descent as a failure."""
+    return 0.0 if abs(pull) <= l1 else (pull - np.sign(pull) * l1) / curvature
+
+
+def _sweep_matrix(
+    hessian: Floats,
+    gradient: Floats,
+    l1: Floats,
+    l2: Floats,
+    head: int,
+    order: Integers,
+    coef: Floats,
+    moved: Floats,
+) -> float:
+    """`head` is the place of the intercept, or −1."""
+    violation, top = 0.0, hessian[head]
+    for j in order:
+        row, mean = hessian[j], top[j] / top[head] if head >= 0 else 0.0
+        own = max(row[j] - mean * top[j], 1e-13 * row[j])
+        pull = coef[j] * own + mean * (gradient[head] + moved[head]) - gradient[j] - moved[j]
+        best = _best(pull, l1[j], own + l2[j])
+        step = best - coef[j]
+        if step != 0.0:
+            coef[j], violation = best, violation + step * step * (own + l2[j])
+            for i in range(len(row)):
+                moved[i] += step * row[i]
+    if head >= 0:
+        step = -(gradient[head] + moved[head]) / top[head]
+        coef[head] += step
+        for i in range(len(top)):
+            moved[i] += step * top[i]
+    return violation
+
+
+def _moments(Z: Any, bend: Floats, whole: float, means: Floats, curvatures: Floats) -> None:
     for j in range(len(means)):
         total = squares = 0.0
-        for k in range(starts[j], stops[j]):
-            weighted = bend[rows[k]] * values[k]
-            total += weighted
-            squares += weighted * values[k]
-        means[j] = centred * total / whole
+        if j < Z.first:
+            continue
+        if Z.places[j] >= 0:
+            column = Z.dense[Z.places[j]]
+            for i in range(len(column)):
+                total += bend[i] * column[i]
+                squares += bend[i] * column[i] * column[i]
+        for k in range(Z.starts[j], Z.stops[j]):
+            total += bend[Z.rows[k]] * Z.values[k]
+            squares += bend[Z.rows[k]] * Z.values[k] * Z.values[k]
+        means[j] = Z.first * total / whole
         curvatures[j] = max(squares - means[j] * total, 1e-13 * squares)
 
 
-def _sweep(
-    starts: Integers,
-    stops: Integers,
-    rows: Integers,
-    values: Floats,
+def _sweep_columns(
+    Z: Any,
     bend: Floats,
     means: Floats,
     curvatures: Floats,
+    gradient: Floats,
     l1: Floats,
     l2: Floats,
-    first: int,
     order: Integers,
     coef: Floats,
     slope: Floats,
 ) -> float:
-    total = whole = violation = 0.0
+    rows, values = Z.rows, Z.values
+    total, whole, violation = gradient[0], 0.0, 0.0
     for i in range(len(slope)):
         total += slope[i]
         whole += bend[i]
     for j in order:
-        curvature = curvatures[j] + l2[j]
-        if curvature <= 0.0:
-            continue
-        pull = coef[j] * curvatures[j] + means[j] * total
-        for k in range(starts[j], stops[j]):
+        pull, place = 0.0, Z.places[j]
+        if place >= 0:
+            for i in range(len(slope)):
+                pull -= Z.dense[place, i] * slope[i]
+        for k in range(Z.starts[j], Z.stops[j]):
             pull -= values[k] * slope[rows[k]]
-        best = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / curvature
+        pull += coef[j] * curvatures[j] + means[j] * total - gradient[j]
+        best = _best(pull, l1[j], curvatures[j] + l2[j])
         step = best - coef[j]
         if step != 0.0:
-            coef[j] = best
-            violation += step * step * curvature
+            coef[j], violation = best, violation + step * step * (curvatures[j] + l2[j])
             total += step * means[j] * whole
-            for k in range(starts[j], stops[j]):
+            if place >= 0:
+                for i in range(len(slope)):
+                    slope[i] += step * Z.dense[place, i] * bend[i]
+            for k in range(Z.starts[j], Z.stops[j]):
                 slope[rows[k]] += step * values[k] * bend[rows[k]]
-    if first:
+    if Z.first:
         coef[0] -= total / whole
         for i in range(len(slope)):
             slope[i] -= total / whole * bend[i]

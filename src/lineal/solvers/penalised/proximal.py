@@ -5,7 +5,7 @@ the objective still to be gained. Gradients are exact, so a stale model costs on
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,9 @@ from lineal.objective.softmax import against_reference
 from lineal.objective.sweep import Sums
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
-from lineal.solvers.penalised import active_set
-from lineal.solvers.penalised.coordinate import Coordinates
 from lineal.solvers.penalised.residuals import Residuals
 from lineal.solvers.penalised.spectrum import Spectrum
-from lineal.solvers.penalised.steps import MOST_FACTORED, Hessian, Steps
+from lineal.solvers.penalised.steps import MOST_FACTORED, Coordinates, Hessian, Minimiser, Steps
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.trace import Trace
 
@@ -55,33 +53,49 @@ class Squares(NamedTuple):
     def without(self, rows: Sums) -> "Squares":
         return Squares(self.anchor, Sums(*(a - b for a, b in zip(self.sums, rows, strict=True))))  # type: ignore[operator]
 
-    def minimise(
-        self, start: Floats, l1: Floats, l2: Floats, ridge: Spectrum | None, alpha: float
-    ) -> Found:
-        value, (gradient,), (gram,) = self.sums
-        coef, solved = None, True
-        if ridge and alpha:
-            coef = ridge.minimum(gradient - gram @ self.anchor[0], alpha, 1e-20 * value)
-        if coef is None:
-            slope, l1, l2 = gradient + gram @ (start - self.anchor)[0], alpha * l1, alpha * l2
-            coef, solved = active_set.minimise(gram, slope, start[0], l1[0], l2[0], 1e-24 * value)
-        step = coef - self.anchor[0]
-        loss = value + float(step @ (gradient + gram @ step / 2))
-        return Found(coef[None], max(loss, 0.0), 0.0, 1, solved)
+    def minimiser(
+        self, problem: Problem, l1: Floats, l2: Floats, many: bool, tolerance: float
+    ) -> Callable[[Floats, float], Found]:
+        """What finds the minimum from a start, at a multiple of the penalty."""
+        value, gradient, (gram,) = self.sums
+        ridge = Spectrum(gram, l2[0]) if many and not l1.any() else None
+        minimise, at_zero = Minimiser(problem), (gradient - self.anchor @ gram)[0]
+
+        def at(start: Floats, alpha: float) -> Found:
+            coef = ridge.minimum(at_zero, alpha, 1e-20 * value) if ridge and alpha else None
+            solved = True
+            if coef is None:
+                linear = start, gradient + (start - self.anchor) @ gram, alpha * l1, alpha * l2
+                (coef,), solved = minimise(gram, linear, 0.0, 1e-6 * tolerance * value)
+            step = coef - self.anchor[0]
+            loss = value + float(step @ (gradient[0] + gram @ step / 2))
+            return Found(coef[None], max(loss, 0.0), 0.0, 1, solved)
+
+        return at
 
 
 Model = Steps | Squares
 
 
-def model_for(problem: Problem, penalty: Penalty, start: Floats, many: bool) -> Model:
-    """The kind of step that suits a problem's shape. `many` says that it will serve many alphas."""
+def model_for(
+    problem: Problem, penalty: Penalty, start: Floats, many: bool, sweeps: bool = True
+) -> Model:
+    """The kind of step that suits a problem's shape. `many` says that it will serve many alphas.
+
+    Without `sweeps`, coordinate descent is only a last resort.
+    """
     design, size = problem.source.example.design, math.prod(problem.shape)
     if problem.source.held is not None:
         sparse = not problem.small and design.entries_per_row > design.ones and not design.has_codes
         outnumbered = size > max(3 * design.rows, 300) and 0 < penalty.l1_ratio < 1
         if outnumbered and not sparse and problem.loss.scores == 1:
             return Residuals(problem)
-        if size > (300 if sparse else MOST_FACTORED):
+        # Dense sweeps pay once the Hessian nears the columns in size, or sooner if used only once.
+        least = math.inf if many and problem.loss == SQUARED else design.rows / (2 if many else 8)
+        broad = (
+            size > max(least, 150) and penalty.l1_ratio and not (problem.small or design.has_codes)
+        )
+        if size > MOST_FACTORED or (sweeps and (size > 300 if sparse else broad)):
             return Coordinates(problem)
     return Squares.of(problem, start) if many and problem.loss == SQUARED else Hessian(problem)
 
@@ -102,17 +116,17 @@ def follow(
     basis, weight = problem.basis, np.full((problem.shape[0], 1), problem.source.totals.weight)
     l1, l2 = weight * penalty.l1 / basis.scale, weight * penalty.l2 / basis.scale**2
     recent: list[Floats] = []
-    ridge = None
-    if isinstance(model, Squares) and len(alphas) > 12 and not l1.any():
-        ridge = Spectrum(model.sums.curvature[0], l2[0])
+    if isinstance(model, Squares):
+        minimum = model.minimiser(problem, l1, l2, len(alphas) > 12, tolerance)
     for k, alpha in enumerate(alphas):
         if k < len(starts):
             guesses = [basis.from_user(starts[k]), *recent[-1:]]
         else:
             guesses = [*_ahead(recent, alphas[k - 2 : k + 1]), recent[-1]]
         if isinstance(model, Squares):
-            found = model.minimise(guesses[0], l1, l2, ridge, alpha)
+            found = minimum(guesses[0], alpha)
         else:
+            model = model.successor or model
             found = _newton(problem, model, guesses, alpha * l1, alpha * l2, tolerance, trace)
         recent = [*recent[-1:], found.coef]
         yield found._replace(coef=basis.to_user(found.coef))
@@ -144,15 +158,16 @@ def _newton(
     for count in range(1, 1001):
         progress.report("Fitting, step", count)
         value = point.value + elastic_net(point.coef, l1, l2) + floor
-        target, solved = model.step(point, l1, l2, value)
+        target, solved = model.step(point, l1, l2, 1e-3 * tolerance * value)
         decrement = -change(point.coef, target, point.gradient + l2 * point.coef, l1)
         before, error = error, abs(decrement) / value
         if solved and (error <= tolerance or before <= error < 1e-13):
             loss = point.value + float(np.vdot(point.gradient, target - point.coef)) + decrement / 2
             _record(trace, problem, target, value - floor - decrement / 2, decrement)
             return Found(target, max(loss, 0.0), error, count, True)
+        model, changed = model.successor or model, model.successor is not None
         moved = _line_search(problem, point, target, l1, l2, decrement, model.wanted)
-        if moved is None and not model.refresh():
+        if moved is None and not (changed or model.refresh()):
             break
         if moved is None:
             moved = problem.evaluate(point.coef, model.wanted)

@@ -22,14 +22,14 @@ class Residuals(Steps):
         self.problem, self.batch = problem, problem.source.example
         self.columns = np.ascontiguousarray(problem.basis.explicit(self.batch.design).T)
 
-    def step(self, point: Point, l1: Floats, l2: Floats, value: float) -> tuple[Floats, bool]:
+    def step(self, point: Point, l1: Floats, l2: Floats, floor: float) -> tuple[Floats, bool]:
         batch, coef, (gradient,) = self.batch, point.coef[0], point.gradient
         eta = batch.scores(self.problem.basis.to_user(point.coef))
         with np.errstate(all="ignore"):
             bend = self.problem.loss.terms(batch.y, eta, batch.weight, Curvature.EXPECTED).curvature
         A = self.columns * np.sqrt(bend)
         curvature = np.einsum("ji,ji->j", A, A) + l2[0] + 1e-300
-        origin, u, enough = coef @ A, np.zeros(batch.rows), 1e-22 * value
+        origin, u, enough = coef @ A, np.zeros(batch.rows), 1e-4 * floor
         for round_ in range(60):
             stiffness = curvature * (1e-7 if round_ else 1e-4)
             centre, pull = coef, stiffness * coef - gradient

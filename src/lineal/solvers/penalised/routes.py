@@ -43,6 +43,7 @@ class Penalised(NamedTuple):
     alphas: Floats
     null: Null
     start: Floats | None = None
+    space: "RowSpace | None" = None  # Kept by those who will solve on these rows again.
 
     @property
     def tolerance(self) -> float:
@@ -154,8 +155,8 @@ def narrowed(task: Penalised) -> tuple[Penalised, "RowSpace"]:
     """A wide ridge on fewer columns, which give the same scores whatever the rows' weights."""
     from lineal.solvers.penalised.row_space import RowSpace
 
-    space = RowSpace(task.source, task.penalty)
-    return task._replace(source=space.source, penalty=space.penalty, start=None), space
+    space = task.space or RowSpace(task.source, task.penalty)
+    return task._replace(source=space.source, penalty=space.penalty, start=None, space=None), space
 
 
 def in_row_space(task: Penalised) -> Iterator[Found]:

@@ -36,7 +36,7 @@ class RowSpace:
         root, self.rows = np.triu(root[:rank]), order[:rank] - 1
         self.root = root[:, :rank]
         reduced = np.empty((design.rows, len(self.kept) + rank))
-        reduced[:, : len(self.kept)] = self.columns.extract(self.kept).toarray()
+        reduced[:, : len(self.kept)] = self.columns.extract(self.kept, np.inf).toarray()
         reduced[order - 1, len(self.kept) :] = root.T
         design = Design.from_array(reduced[:, int(design.intercept) :], design.intercept)
         self.source = Source.of(batch._replace(design=design), source.classes)
@@ -62,7 +62,7 @@ class RowSpace:
             kernel, columns = np.zeros((design.rows, design.rows)), merged[share]
             for piece in ranges(len(columns), len(columns) * design.rows // (2 * PIECE_CELLS)):
                 some = columns[piece]
-                part = self.columns.extract(some)
+                part = self.columns.extract(some, np.inf)
                 Z = np.asarray(part.dense if part.ones == len(some) else part.toarray(), float)
                 Z -= self.shift[some]
                 Z *= np.sqrt(self.inverse[some])

@@ -5,15 +5,24 @@ whole design then checks the optimality conditions of all those alphas at once. 
 that passes is given out, so a poor working set costs time and nothing else.
 """
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from itertools import islice
+from operator import add
 
 import numpy as np
 
-from lineal.design.columns import Columns
+from lineal.design.columns import Columns, rounded
+from lineal.design.matrix import Design
 from lineal.objective.batch import Batch
+from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.penalty import Penalty
-from lineal.runtime.arrays import Floats, Mask
+from lineal.objective.sweep import Sums, sweep
+from lineal.runtime.arrays import Floats, Integers, Mask
+from lineal.runtime.threads import ranges
 from lineal.solvers.penalised.proximal import Found, follow, model_for
 from lineal.solvers.problem import NotFinite, Problem
 from lineal.sources.source import Source
@@ -36,50 +45,103 @@ def screened(
 
     done, end, starts, steps, stalls = 0, _end_of_run(alphas, 0, run), [start], 0, 0
     pressure /= alphas[end - 1]
-    chosen = free | start.any(axis=0)
+    chosen, sweeps = free | start.any(axis=0), True
     while True:
         chosen, crowded = _widened(chosen, pressure)
-        kept, rough = np.flatnonzero(chosen), crowded and end - done == 1
-        part = batch._replace(design=columns.extract(kept))
-        problem = Problem.of(Source.of(part, source.classes), loss)
-        starts = [coef[:, kept] for coef in starts]
-        model = model_for(problem, penalty, starts[0], end - done > 1)
+        if chosen.mean() > 0.6:  # The other columns cost less than starting again would.
+            problem = Problem.of(source, loss)
+            model = model_for(problem, penalty, starts[0], len(alphas) - done > 1, sweeps)
+            path = follow(problem, model, penalty, alphas[done:], starts, tolerance)
+            yield from islice(path, max(len(lead) - done, 0), None)
+            return
+        kept, rough = np.flatnonzero(chosen), crowded and end - done == 1 and stalls < 12
         run_alphas, within = alphas[done:end], _ROUGH if rough else tolerance
+        problem = _on_columns(source, loss, columns.extract(kept), tolerance > 1e-9)
+        starts = [coef[:, kept] for coef in starts]
+        model = model_for(problem, penalty, starts[0], end - done > 1, sweeps)
         found = list(follow(problem, model, penalty.select(kept), run_alphas, starts, within))
         steps += sum(each.steps for each in found)
+        sweeps &= not getattr(model, "successor", None)
+        part = problem.source.example
+        del problem, model  # So that two working sets are never held at once.
 
-        coefs = np.zeros((len(found), *start.shape))
-        coefs[..., kept] = [each.coef for each in found]
-        pulls = gradients(columns, part, loss, coefs[..., kept])
+        coefs = np.array([each.coef for each in found])
+        pulls = gradients(columns, part, loss, coefs)
+        del part
         pulls /= bound
-        pressures = np.abs(pulls).max(axis=1) / run_alphas[:, None]
-        failed = (pressures > 1 + 1e-9) @ ~chosen | rough
-        passed = int(failed.argmax()) if failed.any() else len(found)
+        failed = [
+            (np.abs(pull).max(axis=0) > (1 + 1e-9) * alpha)[~chosen].any() or rough
+            for pull, alpha in zip(pulls, run_alphas, strict=True)
+        ]
+        passed = [*failed, True].index(True)
         for k in range(max(len(lead) - done, 0), passed):
-            yield found[k]._replace(coef=coefs[k], steps=steps)
+            yield found[k]._replace(coef=_spread(coefs[k], kept, len(bound)), steps=steps)
         if (done := done + passed) == len(alphas):
             return
 
         rest = slice(min(passed, len(found) - 1), None)
-        starts, pressure = list(coefs[rest]), pressures[rest].max(axis=0)
+        starts = [_spread(coef, kept, len(bound)) for coef in coefs[rest]]
+        pressure = (np.abs(pulls[rest]).max(axis=1) / run_alphas[rest, None]).max(axis=0)
         if (stalls := 0 if passed else stalls + 1) < _PATIENCE:
-            chosen = free | coefs[rest].any(axis=(0, 1))
+            chosen = free | np.any(starts, axis=(0, 1))
         if passed:
             end = max(min(_end_of_run(alphas, end, run), done + run + run // 2), end)
             pressure = np.maximum(pressure, _expected(pulls, run_alphas, alphas[end - 1]))
+        del pulls
+
+
+def _spread(coef: Floats, kept: Integers, columns: int) -> Floats:
+    spread = np.zeros((len(coef), columns))
+    spread[:, kept] = coef
+    return spread
+
+
+def _on_columns(source: Source, loss: Loss, design: Design, path: bool) -> Problem:
+    part = Source.of(source.example._replace(design=design), source.classes)
+    problem = Problem.of(part, loss)
+    if design.ones < 1.2 * design.columns or problem.small:
+        return problem
+    inside = _InPlace(part, loss, problem.basis)
+    fits = 4 * design.columns * design.rows < design.dense.nbytes / 6
+    if path and fits and loss != SQUARED and design.scattered is None:
+        Z = rounded(design, problem.basis, "C")
+        inside.copy = Design.from_array(Z, design.intercept) if np.isfinite(Z.sum()) else None
+    return inside
+
+
+class _InPlace(Problem):
+    """A working set too large to copy exactly, which lies among the other columns.
+
+    A path may read a `copy` of Z in float32, whose rounding is far below a path's tolerance.
+    """
+
+    copy: Design | None = None
+
+    def sweep(self, loss: Loss, coef: Floats, curvature: Curvature) -> Sums:
+        batch, size = self.source.example, self.basis.size
+        if self.copy:
+            plain = replace(self.basis, shift=np.zeros(size), scale=np.ones(size))
+            return sweep(plain, loss, coef, curvature, batch._replace(design=self.copy))
+        if curvature == Curvature.NONE:
+            return super().sweep(loss, coef, curvature)
+
+        def of_piece(rows: slice) -> Sums:  # Or else the Hessian would take in every column.
+            piece = batch.take(rows)
+            design = Columns(piece.design).extract(np.arange(size), math.inf)
+            return sweep(self.basis, loss, coef, curvature, piece._replace(design=design))
+
+        return reduce(add, map(of_piece, ranges(batch.rows, min(batch.rows // (2 * size), 8))))
 
 
 def gradients(columns: Columns, part: Batch, loss: Loss, coefs: Floats) -> Floats:
     """The gradient in every column, at each of coefs[alpha, score, column of `part`]."""
     with np.errstate(all="ignore"):
-        scores = part.scores(coefs.reshape(-1, coefs.shape[2])).reshape(*coefs.shape[:2], -1)
-        slopes = np.vstack(
-            [loss.terms(part.y, e, part.weight, Curvature.NONE).slope for e in scores]
-        )
-        if part.design.intercept:
-            # Its gradient is zero but for rounding, which a column's large mean would multiply.
-            weight = part.weights()
-            slopes -= slopes.sum(axis=1, keepdims=True) / weight.sum() * weight
+        slopes = np.ascontiguousarray(part.scores(coefs.reshape(-1, coefs.shape[2])))
+        # The intercept's gradient is zero but for rounding, which a large mean would multiply.
+        shares = part.design.intercept * part.weights() / part.weights().sum()
+        for lines in np.split(slopes, len(coefs)):
+            lines[:] = loss.terms(part.y, lines, part.weight, Curvature.NONE).slope
+            lines -= lines.sum(axis=1, keepdims=True) * shares
         products = columns.products(slopes)
     if not np.isfinite(products.sum()):
         raise NotFinite
@@ -108,12 +170,12 @@ def _expected(pulls: Floats, alphas: Floats, alpha: float) -> Floats:
 
 
 def _widened(chosen: Mask, pressure: Floats) -> tuple[Mask, bool]:
-    """Add the columns under most pressure. Also says whether some that must enter found no room."""
+    """Add the columns under most pressure. Also says whether so many must enter that more will."""
     wanted = np.flatnonzero((pressure > _NEARLY) & ~chosen)
-    room, crowded = 100 + 2 * int(chosen.sum()), False
+    room = 100 + 2 * int(chosen.sum())
+    crowded = bool(np.count_nonzero(pressure[wanted] > 1) > 30)
     if len(wanted) > room:
-        order = np.argpartition(-pressure[wanted], room)
-        wanted, crowded = wanted[order[:room]], bool(pressure[wanted[order[room]]] > 1)
+        wanted = wanted[np.argpartition(-pressure[wanted], room)[:room]]
     chosen = chosen.copy()
     chosen[wanted if len(wanted) or chosen.any() else 0] = True
     return chosen, crowded

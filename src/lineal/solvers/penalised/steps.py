@@ -5,11 +5,15 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from lineal.design.columns import Written
 from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature
+from lineal.objective.softmax import probabilities
 from lineal.runtime.arrays import Floats, Integers
+from lineal.runtime.threads import ranges
 from lineal.solvers import linalg
 from lineal.solvers.penalised import active_set
+from lineal.solvers.penalised.coordinate import OfColumns, OfMatrix
 from lineal.solvers.problem import NotFinite, Point, Problem
 from lineal.solvers.schedule import Prices
 
@@ -19,9 +23,11 @@ MOST_FACTORED = 3000  # The most coefficients whose Hessian is formed.
 class Steps(ABC):
     """Unless a subclass says otherwise, the model is made anew at each point."""
 
+    successor: "Steps | None" = None  # What should take over from now on.
+
     @abstractmethod
-    def step(self, point: Point, l1: Floats, l2: Floats, value: float) -> tuple[Floats, bool]:
-        """The model's minimum, and whether it was found. `value` is the scale of the objective."""
+    def step(self, point: Point, l1: Floats, l2: Floats, floor: float) -> tuple[Floats, bool]:
+        """The model's minimum, and whether it was found. A gain below `floor` is of no interest."""
 
     @property
     def wanted(self) -> Curvature:
@@ -36,6 +42,31 @@ class Steps(ABC):
         """Take in a step that was made."""
 
 
+class Minimiser:
+    """Minimises on a matrix: by sweeps while they beat a factorisation, and then by direct solves.
+
+    Small problems never sweep, since that needs the compiler.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.sweeps = not problem.small
+
+    def __call__(
+        self, hessian: Floats, linear: tuple[Floats, ...], share: float, floor: float
+    ) -> tuple[Floats, bool]:
+        start, gradient, l1, l2 = linear
+        support = np.count_nonzero(start) or start.size
+        if self.sweeps and support > 100:
+            model, moved = OfMatrix(hessian, *linear), np.zeros(start.shape)
+            coef, self.sweeps = model.descend(moved, share, floor, 10 + support / 8)
+            if self.sweeps:
+                return coef, True
+            start, gradient = coef, gradient.ravel() + hessian @ (coef - start).ravel()
+        flat = gradient.ravel(), start.ravel(), l1.ravel(), l2.ravel()
+        coef, solved = active_set.minimise(hessian, *flat, 1e-4 * floor)
+        return coef.reshape(start.shape), solved
+
+
 class Hessian(Steps):
     """Steps from a whole Hessian, kept up by BFGS until slow steps have paid for a new one."""
 
@@ -45,6 +76,8 @@ class Hessian(Steps):
         price = prices.hessian_per_row / prices.gradient_per_row / 2
         self.price = 0.0 if exact or (price < 0.2 and not self.constant) else price
         self.matrix, self.fresh, self.debt = np.empty(0), False, math.inf
+        self.minimise = Minimiser(problem)
+        self.minimise.sweeps &= not exact
 
     @property
     def wanted(self) -> Curvature:
@@ -63,9 +96,10 @@ class Hessian(Steps):
         seen, modelled = float(step @ turn), float(step @ expected)
         if seen > 0.05 * modelled > 1e-14 * after.value:
             pair = np.array([turn, expected])
-            self.matrix += (pair.T / [seen, -modelled]) @ pair
+            for rows in ranges(len(step), self.matrix.size // 30_000):  # Each stays in cache.
+                self.matrix[rows] += (pair.T[rows] / [seen, -modelled]) @ pair
 
-    def step(self, point: Point, l1: Floats, l2: Floats, value: float) -> tuple[Floats, bool]:
+    def step(self, point: Point, l1: Floats, l2: Floats, floor: float) -> tuple[Floats, bool]:
         problem, self.fresh = self.problem, self.constant
         if point.sums.curvature.size:
             self.matrix, self.fresh, self.debt = problem.hessian(point.sums.curvature), True, 0.0
@@ -76,9 +110,37 @@ class Hessian(Steps):
                 self.matrix = problem.hessian(information)
             if len(l1) > 1:
                 _hold_sums(self.matrix, np.flatnonzero(l1[0] + l2[0] == 0), len(l1))
-        gradient, coef, l1, l2 = (part.ravel() for part in (point.gradient, point.coef, l1, l2))
-        target, solved = active_set.minimise(self.matrix, gradient, coef, l1, l2, 1e-22 * value)
-        return target.reshape(problem.shape), solved
+        return self.minimise(self.matrix, (point.coef, point.gradient, l1, l2), 1e-4, floor)
+
+
+class Coordinates(Steps):
+    """Steps that form no Hessian, until sweeps have proved the dearer way."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.batch = problem, problem.source.example
+        self.columns = Written.of(self.batch.design, problem.basis)
+        size, (scores, _) = math.prod(problem.shape), problem.shape
+        sweep = scores * (0.15 * self.columns.dense.size + len(self.columns.values) + 30_000)
+        direct = Prices.of(problem).of_hessian(self.batch.rows) / 2 + size**3 / 80
+        self.can_factor = size <= MOST_FACTORED
+        self.sweeps = np.clip(direct / sweep, 30, 1000) if self.can_factor else 1000
+        # Dense columns may share factors, on which a fixed order crawls, with nothing to take over.
+        crawls = not self.can_factor and self.columns.dense.size > len(self.columns.values)
+        self.random = np.random.default_rng(0) if crawls else None
+
+    def step(self, point: Point, l1: Floats, l2: Floats, floor: float) -> tuple[Floats, bool]:
+        batch, problem = self.batch, self.problem
+        eta = batch.scores(problem.basis.to_user(point.coef))
+        with np.errstate(all="ignore"):
+            bend = problem.loss.terms(batch.y, eta, batch.weight, Curvature.BLOCKS).curvature
+        curvature = bend, probabilities(eta) if len(eta) > 1 else None, batch.weights()
+        model = OfColumns(self.columns, *curvature, point.coef, point.gradient, l1, l2)
+        model.random = self.random
+        patient = not self.can_factor
+        target, solved = model.descend(np.zeros(eta.shape), 1e-3, floor, self.sweeps, patient)
+        if self.can_factor and not solved:
+            self.successor = Hessian(problem)
+        return target, solved
 
 
 def _hold_sums(hessian: Floats, free: Integers, classes: int) -> None:
