@@ -82,7 +82,7 @@ def model_for(
 ) -> Model:
     """The kind of step that suits a problem's shape. `many` says that it will serve many alphas.
 
-    Without `sweeps`, coordinate descent is only a last resort.
+    Without `sweeps`, coordinate descent on dense columns is only a last resort.
     """
     design, size = problem.source.example.design, math.prod(problem.shape)
     if problem.source.held is not None:
@@ -92,10 +92,11 @@ def model_for(
             return Residuals(problem)
         # Dense sweeps pay once the Hessian nears the columns in size, or sooner if used only once.
         least = math.inf if many and problem.loss == SQUARED else design.rows / (2 if many else 8)
-        broad = (
-            size > max(least, 150) and penalty.l1_ratio and not (problem.small or design.has_codes)
+        saturated = penalty.l1_ratio == 1 and np.count_nonzero(start) > 0.7 * design.rows * len(
+            start
         )
-        if size > MOST_FACTORED or (sweeps and (size > 300 if sparse else broad)):
+        sweeps &= bool(penalty.l1_ratio) and not (saturated or problem.small or design.has_codes)
+        if size > (300 if sparse else MOST_FACTORED) or (sweeps and size > max(least, 150)):
             return Coordinates(problem)
     return Squares.of(problem, start) if many and problem.loss == SQUARED else Hessian(problem)
 

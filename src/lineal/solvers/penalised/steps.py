@@ -122,11 +122,16 @@ class Coordinates(Steps):
         size, (scores, _) = math.prod(problem.shape), problem.shape
         sweep = scores * (0.15 * self.columns.dense.size + len(self.columns.values) + 30_000)
         direct = Prices.of(problem).of_hessian(self.batch.rows) / 2 + size**3 / 80
-        self.can_factor = size <= MOST_FACTORED
-        self.sweeps = np.clip(direct / sweep, 30, 1000) if self.can_factor else 1000
+        self.can_factor, dense = (
+            size <= MOST_FACTORED,
+            self.columns.dense.size > len(self.columns.values),
+        )
+        self.patient = not (self.can_factor and dense)
+        self.sweeps = (
+            np.clip(direct / sweep, 30 if dense else 100, 1000) if self.can_factor else 1000
+        )
         # Dense columns may share factors, on which a fixed order crawls, with nothing to take over.
-        crawls = not self.can_factor and self.columns.dense.size > len(self.columns.values)
-        self.random = np.random.default_rng(0) if crawls else None
+        self.random = np.random.default_rng(0) if dense and self.patient else None
 
     def step(self, point: Point, l1: Floats, l2: Floats, floor: float) -> tuple[Floats, bool]:
         batch, problem = self.batch, self.problem
@@ -136,8 +141,7 @@ class Coordinates(Steps):
         curvature = bend, probabilities(eta) if len(eta) > 1 else None, batch.weights()
         model = OfColumns(self.columns, *curvature, point.coef, point.gradient, l1, l2)
         model.random = self.random
-        patient = not self.can_factor
-        target, solved = model.descend(np.zeros(eta.shape), 1e-3, floor, self.sweeps, patient)
+        target, solved = model.descend(np.zeros(eta.shape), 1e-3, floor, self.sweeps, self.patient)
         if self.can_factor and not solved:
             self.successor = Hessian(problem)
         return target, solved
