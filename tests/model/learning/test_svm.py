@@ -203,3 +203,21 @@ def test_units_twelve_powers_apart(loss, rows, columns, seed):
     assert model.fit_.status == "converged"
     if rows < columns:
         assert (np.where(y, 1, -1) * model.decision_function(X)).min() == pytest.approx(1)
+
+
+def test_a_wide_squared_hinge_is_stationary():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(2, 1, (120, 900)), np.arange(120) % 3
+    model = lineal.LinearSVM(loss="squared_hinge", alpha=0.1).fit(X, y)
+    signs = np.where(y[:, None] == np.arange(3), 1, -1)
+    pull = 2 * signs * np.maximum(1 - signs * model.decision_function(X), 0) / 120
+    assert pytest.approx(0.1 * model.coef_, abs=1e-8) == pull.T @ X
+    assert pull.sum(axis=0) == pytest.approx(0, abs=1e-8)
+
+
+def test_a_strong_penalty_does_not_make_the_intercept_creep():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((4000, 2000), density=0.02, rng=rng, format="csr")
+    model = lineal.LinearSVM(alpha=10.0).fit(X, rng.random(4000) < 0.49)
+    assert model.fit_.status == "converged"
+    assert model.n_iter_ < 20

@@ -10,10 +10,12 @@ import numpy as np
 from lineal.model.task import Estimate, Note, Task
 from lineal.objective.batch import Batch
 from lineal.objective.hinge import SquaredHinge
+from lineal.objective.penalty import Penalty
 from lineal.runtime import progress, threads
 from lineal.runtime.arrays import Floats, Integers, Mask
 from lineal.runtime.errors import ConvergenceWarning, LinealError, counted, listing
 from lineal.solvers.moments import column_moments
+from lineal.solvers.penalised.steps import MOST_FACTORED
 from lineal.solvers.problem import Problem
 from lineal.solvers.stopping import Goal
 from lineal.solvers.svm import routes as svm
@@ -57,18 +59,34 @@ def learn(task: Task) -> Estimate:
     l2[: task.intercept] = 0.0
     if options.standardize:
         l2 *= column_moments(task.source).units() ** 2
-    problem = Problem.of(task.source, SquaredHinge(), l2)
-    events = range(classes) if classes > 2 else [1]
-    coef, machines = np.zeros((len(events), len(l2))), []
-    for line, event in enumerate(events):
-        signed = batch._replace(y=np.where(batch.y == event, 1.0, -1.0))
+    source, space = task.source, None
+    if options.loss != "hinge" and trace is None and _is_wide(batch):
+        from lineal.solvers.penalised.row_space import RowSpace
+
+        space = RowSpace(source, Penalty(1.0, 0.0, l2, np.ones(len(l2))))
+        source, l2 = space.source, space.penalty.l2
+    problem, events = Problem.of(source, SquaredHinge(), l2), range(classes) if classes > 2 else [1]
+    coef = np.zeros((len(events), len(l2)))
+
+    def machine(line: int) -> _Machine:
+        signed = source.example._replace(y=np.where(batch.y == events[line], 1.0, -1.0))
         solve = _by_hinge if options.loss == "hinge" else _by_squared_hinge
-        own = None if trace is None else _LineTrace(trace, coef, line, task.response.classes[event])
-        machines.append(solve(problem, signed, options.epochs, own))
-        coef[line] = machines[-1].coef
+        label = task.response.classes[events[line]]
+        own = None if trace is None else _LineTrace(trace, coef, line, label)
+        found = solve(problem, signed, options.epochs, own)
+        coef[line] = found.coef
+        return found
+
+    together = trace is None and not problem.small
+    machines = list((threads.parallel_map if together else map)(machine, range(len(events))))
+    coef = space.expand(coef) if space else coef
     estimate = _estimate(task, coef, machines, alpha)
     estimate.trace = trace
     return estimate
+
+
+def _is_wide(batch: Batch) -> bool:
+    return batch.rows < MOST_FACTORED and batch.design.ones > max(1.5 * batch.rows, 200)
 
 
 class _LineTrace(Trace):

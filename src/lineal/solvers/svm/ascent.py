@@ -46,7 +46,7 @@ def coordinate_ascent(hinge: Hinge, goal: float, passes: int) -> Iterator[Candid
     gains = state.gain[design.ones + 1 :]
     stored = design.dense, scattered, compressed, gains if (gains != gains[:1]).any() else None
     random, active, reach, visits = np.random.default_rng(0), np.arange(rows), np.inf, 0
-    checkpoint, wanted = 50 * rows, math.inf
+    checkpoint, wanted, excess = 50 * rows, math.inf, 0.0
     while visits < passes * rows:
         random.shuffle(active)
         visits += len(active) + rows // 50
@@ -58,22 +58,31 @@ def coordinate_ascent(hinge: Hinge, goal: float, passes: int) -> Iterator[Candid
             if rough_gap > wanted:
                 return
             checkpoint, wanted = 4 * checkpoint, min(rough_gap / 2, 30)
+        before, excess = excess, float(state.y @ dual)
+        state.coef[design.ones] += state.gain[design.ones] * excess
         if not rough_gap > goal:
             if found.gap <= goal:
                 return
+            if excess * before > 0.9 * before**2 > 0:  # No dual answers, so the intercept creeps.
+                found = found.centred()
+                state.coef[design.ones] = found.coef[0] * hinge.intercept
             short, visits = 1 - found.margins, visits + rows
             settled = np.where(short < 0, dual == 0, dual == state.cost) & (np.abs(short) > reach)
             active = np.flatnonzero(~settled)
-        state.coef[design.ones] += state.gain[design.ones] * (state.y @ dual)
+
+
+def typical_square(hinge: Hinge) -> float:
+    """A typical row's squared length, in the units in which the ridge is 1."""
+    sample, first = Source.of(hinge.rows).sample(256)._replace(weight=None), int(hinge.intercept)
+    sums = sweep(hinge.basis, SQUARED, np.zeros((1, hinge.basis.size)), Curvature.DIAGONAL, sample)
+    return float(np.sum(sums.curvature[0, 1, first:] / hinge.ridge[first:])) / sample.rows
 
 
 def _first_state(hinge: Hinge) -> _State:
     design, basis, first = hinge.rows.design, hinge.basis, int(hinge.intercept)
     gain = np.concatenate([np.zeros(first), 1 / hinge.ridge[first:]])
     if first:  # A hundredth of a typical row's squared length keeps the intercept steady.
-        sample = Source.of(hinge.rows).sample(256)._replace(weight=None)
-        sums = sweep(basis, SQUARED, np.zeros((1, basis.size)), Curvature.DIAGONAL, sample)
-        gain[0] = 0.01 * (sums.curvature[0, 1] @ gain) / sample.rows or gain.max()
+        gain[0] = 0.01 * typical_square(hinge) or gain.max()
     shift, factor, gain = map(design.to_slots, (basis.shift, 1 / basis.scale, gain))
     by_row = frozen(hinge.rows.y), frozen(hinge.cost), np.zeros(design.rows), np.zeros(design.rows)
     return _State(*by_row, shift, factor, gain, np.zeros(len(gain)))

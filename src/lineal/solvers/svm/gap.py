@@ -108,6 +108,18 @@ class Candidate:
     def gap(self) -> float:
         return sum(self.shortfalls) / max(abs(self.objective), 1e-300)
 
+    def centred(self) -> "Candidate":
+        """With the best intercept for these slopes. If a whole range is as good, its middle."""
+        hinge, y = self.hinge, self.hinge.rows.y
+        if not hinge.intercept:
+            return self
+        kinks = y * (1 - self.margins)
+        order, rounding = np.argsort(kinks), 1e-12 * hinge.cost.sum()
+        slopes = np.cumsum(hinge.cost[order]) - hinge.cost[y > 0].sum()
+        coef, ends = self.coef.copy(), np.searchsorted(slopes[:-1], [-rounding, rounding])
+        coef[0] += kinks[order[ends]].mean()
+        return Candidate(hinge, coef, self.dual)
+
     @property
     def support(self) -> Mask:
         """The rows on the margin or inside it."""

@@ -83,20 +83,4 @@ def polished(found: Candidate) -> Candidate:
         gradient = free @ (hinge.ridge * coef - near.pull)
         coef -= np.linalg.lstsq((free * hinge.ridge) @ free.T, gradient, rcond=None)[0] @ free
     exact = Candidate(hinge, coef, found.dual)
-    return _centred(exact if exact.objective <= found.objective * (1 + 1e-11) else found)
-
-
-def _centred(found: Candidate) -> Candidate:
-    """If a whole range of intercepts is optimal, take its middle."""
-    hinge, y = found.hinge, found.hinge.rows.y
-    if not hinge.intercept:
-        return found
-    kinks = y * (1 - found.margins)
-    order = np.argsort(kinks)
-    slopes = np.cumsum(hinge.cost[order]) - hinge.cost[y > 0].sum()
-    flat = np.flatnonzero(np.abs(slopes[:-1]) < 1e-12 * hinge.cost.sum())
-    if len(flat) != 1:
-        return found
-    coef = found.coef.copy()
-    coef[0] += kinks[order[flat[0] : flat[0] + 2]].mean()
-    return Candidate(hinge, coef, found.dual)
+    return (exact if exact.objective <= found.objective * (1 + 1e-11) else found).centred()

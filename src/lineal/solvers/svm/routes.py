@@ -2,8 +2,8 @@
 
 - Few rows: an interior-point method. With more columns than rows, it works in the span of the rows.
 - Many rows: Newton's method on a rounded hinge that tightens, then the rows near the margin.
-- Many rows and many columns: coordinate ascent on the dual. If that is slow, one of the
-  above takes over or, where no Hessian can be factored, the method of multipliers.
+- Many rows and many columns, or a strong penalty: coordinate ascent on the dual. If that is slow,
+  one of the above takes over or, where no Hessian can be factored, the method of multipliers.
 
 Every route is a sequence of candidates, and ends on the duality gap of all the rows.
 """
@@ -18,7 +18,7 @@ from lineal.objective.hinge import RoundedHinge
 from lineal.objective.sweep import SMALL_CELLS
 from lineal.runtime.arrays import Floats
 from lineal.solvers import smooth
-from lineal.solvers.newton import Optimum
+from lineal.solvers.newton import Optimum, newton
 from lineal.solvers.problem import Problem
 from lineal.solvers.start import Null
 from lineal.solvers.stopping import Goal
@@ -41,12 +41,16 @@ def candidates(hinge: Hinge) -> Iterator[Candidate]:
         exact = _directly if rows <= max(4 * columns, SMALL_CELLS / columns) else _by_rounding
         costly = columns > 500 and design.scattered is not None and not design.has_codes
     exact = exact if min(rows, columns) <= _MOST_FACTORED else None
-    if exact and not costly:
+    few = rows * (design.ones + design.entries_per_row) <= SMALL_CELLS
+    if exact and not costly and (few or columns < 200):
         yield from exact(hinge)
         return
-    from lineal.solvers.svm.ascent import coordinate_ascent
+    from lineal.solvers.svm.ascent import coordinate_ascent, typical_square
 
-    few = rows * (design.ones + design.entries_per_row) <= SMALL_CELLS
+    # Under a strong penalty no row can move the scores much, and ascent takes a few dozen epochs.
+    if exact and not costly and hinge.cost.mean() * typical_square(hinge) > 2:
+        yield from exact(hinge)
+        return
     goal, passes = 1e-10 if few else ACCEPTED_GAP, 100 if exact and not few else 3200
     for found in coordinate_ascent(hinge, goal, passes):
         yield found
@@ -136,6 +140,12 @@ def minimise(
     problem: Problem, goal: Goal, start: Floats | None = None, trace: Trace | None = None
 ) -> Optimum:
     """The optimum of a smooth relative of the hinge, from zero unless there is a start."""
+    dense = problem.source.example.design.ones
+    if problem.source.rows <= 1.5 * dense <= _MOST_FACTORED:
+        # The rows in play change at every step, so an old Hessian is of little use.
+        return newton(
+            problem, np.zeros(problem.shape) if start is None else start, goal, trace=trace
+        )
     null = Null(np.zeros((1, 1)), problem.source.totals.weight, None)
     return smooth.minimise(smooth.prepare(problem, null), goal, start, trace)
 
