@@ -21,8 +21,9 @@ from lineal.sources.source import Source
 
 _INTERPRETED = 30_000  # Small inputs take this many steps before compiling would pay.
 _INTERPRETED_LAZILY = 4000  # A perceptron that is not done by then seldom ends soon.
+_SHORT_EPOCH = 300  # Longer epochs would soon use those up, so they compile unless watched.
 _MOST_WATCHED = 2000  # An epoch of more steps than this is traced as a whole.
-_GATHERED_CELLS = 1 << 20
+_GATHERED_CELLS = 1 << 19
 _RUN, _MIXED = 8, 8192
 
 # Takes the coefficients after a step, and what was seen at it.
@@ -72,6 +73,7 @@ class Walk:
         self.moved, self.loss_seen = 0, 0.0
         steps, held = -(-source.rows // self.rule.size), source.held
         patience = _INTERPRETED_LAZILY if self.rule.lazy and not watch else _INTERPRETED
+        patience = patience if watch or steps <= _SHORT_EPOCH else 0
         if held is None:
             walked, waiting = source.batches.fold(_walk_on, (self, list[Batch]()))
             vars(self).update(vars(walked))  # It may be a copy that travelled to the rows.
