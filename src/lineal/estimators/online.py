@@ -51,7 +51,13 @@ def _settled_classes(given: Any, earlier: Fit | None, zero_and_one: bool) -> Any
     return earlier.classes
 
 
-class Perceptron(Online, Classifier):
+class _OnlineClassifier(Online, Classifier):
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over these rows. The first call needs `classes`."""
+        return self._resume(X, y, classes, weight=sample_weight)
+
+
+class Perceptron(_OnlineClassifier):
     """The textbook's perceptron: rate 1, rows in order, and a stop at the first clean epoch.
 
     `fit` takes no weights: scikit-learn expects them to act as repeated rows in any order, whereas
@@ -82,12 +88,8 @@ class Perceptron(Online, Classifier):
     def fit(self, X: Any, y: Any) -> Self:
         return self._fit(X, y)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One pass over these rows. The first call needs `classes`."""
-        return self._resume(X, y, classes, weight=sample_weight)
 
-
-class TanhUnit(Online, Classifier):
+class TanhUnit(_OnlineClassifier):
     """tanh(score) fitted to labels of ±1 by gradient descent on the squared error."""
 
     _model = "tanh"
@@ -114,10 +116,6 @@ class TanhUnit(Online, Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._fit(X, y, weight=sample_weight)
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One pass over these rows. The first call needs `classes`."""
-        return self._resume(X, y, classes, weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

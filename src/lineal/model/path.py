@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lineal.model.array_schema import is_matrix
 from lineal.model.arrays import array_task
 from lineal.model.learners import weighted_by_class
 from lineal.model.learning.penalised import centred
@@ -63,7 +62,10 @@ def path(
     default), penalty_factor and threads.
     """
     checked = _checked(model, l1_ratio, options)
-    X, y, names = _arrays(X, y)
+    if is_dask(X) or is_dask(y):
+        raise LinealError("path needs X and y in memory. On Dask, use lineal.fit with alpha='cv'.")
+    names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
+    X, y = numeric_arrays(X, y)
     given = {"weight": sample_weight, "offset": offset, "names": names}
     with (
         array_task(X, y, checked, intercept=bool(fit_intercept), **given) as (task, schema),
@@ -101,22 +103,15 @@ def _checked(model: str, l1_ratio: float, options: dict[str, Any]) -> Options:
     return Options.checked(options | fixed | {"standardize": options.get("standardize") or False})
 
 
-def _arrays(X: Any, y: Any) -> tuple[Any, np.ndarray, Any]:
-    if is_dask(X) or is_dask(y):
-        raise LinealError("path needs X and y in memory. On Dask, use lineal.fit with alpha='cv'.")
-    names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-    y = np.asarray(y)
+def numeric_arrays(X: Any, y: Any) -> tuple[Any, np.ndarray]:
     try:
-        X = np.asarray(X) if isinstance(X, np.ndarray) or not is_matrix(X) else X
-        X = (
-            X
-            if X.dtype.kind in "biuf"
-            else X.astype(float, casting="same_kind" if X.dtype.kind == "c" else "unsafe")
-        )
+        X, y = X if hasattr(X, "tocsr") else np.asarray(X), np.asarray(y)
+        if X.dtype.kind not in "biuf":
+            X = X.astype(float, casting="same_kind" if X.dtype.kind == "c" else "unsafe")
     except (TypeError, ValueError) as error:
-        raise LinealError(f"X must be real numbers: {error}. lineal.fit takes tables.") from error
+        raise LinealError(f"X must be real numbers: {error}. For text, use a formula.") from error
     if X.ndim != 2 or not X.shape[1] or y.shape != X.shape[:1]:
         raise LinealError(
             f"X must be rows by columns and y a value per row, not {X.shape} and {y.shape}."
         )
-    return X, y, names
+    return X, y

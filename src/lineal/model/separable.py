@@ -9,6 +9,7 @@ from lineal.design.matrix import Design
 from lineal.model.arrays import array_task
 from lineal.model.learning.likelihood import Route, maximise
 from lineal.model.options import READING, Options
+from lineal.model.path import numeric_arrays
 from lineal.model.tables import table_task
 from lineal.objective.batch import Batch, concatenate
 from lineal.objective.families import LOGISTIC
@@ -36,7 +37,7 @@ def separable(formula_or_X: Any, data_or_y: Any, /, **options: Any) -> bool:
     for name in options.keys() - set(_OPTIONS):
         raise LinealError(f"separable has no option {quoted(name)}. It takes {listing(_OPTIONS)}.")
     if not isinstance(formula_or_X, str):
-        X, y = _arrays(formula_or_X, data_or_y)
+        X, y = numeric_arrays(formula_or_X, data_or_y)
         with array_task(X, y, checked) as (task, _):
             return _separable(task.source)
     with table_task(formula_or_X, data_or_y, checked) as (task, _, notes):
@@ -44,17 +45,6 @@ def separable(formula_or_X: Any, data_or_y: Any, /, **options: Any) -> bool:
             if category is not None:
                 warn(text, category)
         return _separable(task.source)
-
-
-def _arrays(X: Any, y: Any) -> tuple[Any, np.ndarray]:
-    try:
-        X = X if hasattr(X, "tocsr") else np.asarray(X)
-        X, y = X if X.dtype.kind in "biuf" else X.astype(float), np.asarray(y)
-    except (TypeError, ValueError) as error:
-        raise LinealError(f"X must be rows of numbers. For text, use a formula: {error}") from error
-    if X.ndim != 2 or y.shape != X.shape[:1]:
-        raise LinealError(f"X needs a row for each label of y, not shapes {X.shape} and {y.shape}.")
-    return X, y
 
 
 def _separable(source: Source) -> bool:

@@ -1,5 +1,7 @@
 """Penalised fits that all but interpolate, and ridge at many alphas."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -45,3 +47,30 @@ def test_wide_ridge_folds_are_those_of_separate_fits():
     scoring = {"cv": folds, "scoring": "neg_mean_squared_error"}
     expected = [-cross_val_score(Ridge(20 * a), X, y, **scoring).mean() for a in alphas]
     assert_allclose(model.fit_.details["cv_loss"], expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["linear", "logistic", "softmax"])
+@pytest.mark.parametrize("shape", [(500, 600), (2500, 400)], ids=str)
+def test_large_supports_of_independent_columns(name, shape):
+    X, y = sample(name, *shape)
+    X = X - X.mean(axis=1, keepdims=True) + 3
+    alphas = np.geomspace(0.05, 0.4 / shape[0] ** 0.7, 15)
+    for some, within in [(alphas, 1e-5), (alphas[-1:], 1e-7)]:
+        path = lineal.path(X, y, alphas=some, **MODELS[name][0])
+        assert np.count_nonzero(path.coef[-1]) > 150
+        assert violation(name, X, y, path.coef[-1], path.intercept[-1], some[-1], 1) < within
+
+
+@pytest.mark.parametrize("name", ["linear", "logistic"])
+def test_a_working_set_too_large_to_copy(name):
+    X, y = sample(name, 6000, 500)
+    X, alphas = X - X.mean(axis=1, keepdims=True) + 1e6, np.geomspace(0.03, 0.0125, 20)
+    alphas /= 1 if name == "linear" else 2
+    lineal.path(X, y, alphas=alphas, **MODELS[name][0])  # Compiling takes memory too.
+    tracemalloc.start()
+    path = lineal.path(X, y, alphas=alphas, **MODELS[name][0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.count_nonzero(path.coef[-1]) > 100
+    assert peak < 0.3 * X.nbytes
+    assert violation(name, X, y, path.coef[-1], path.intercept[-1], alphas[-1], 1) < 1e-5

@@ -32,7 +32,7 @@ def learn(task: Task) -> Estimate:
         loss = maximise(source, loss, Route()).problem.loss
         notes.append(Note("theta comes from Newton's method, and descent held it fixed."))
     whole = (options.batch_size or source.rows) >= source.rows
-    run = Run(task, loss, None if whole else options.batch_size, None)
+    run = Run(task, loss, None if whole else options.batch_size, None, piece=False)
     l2 = run.alpha * run.slope.penalised * run.basis.scale**2 if run.alpha else None
     judge = Judge(Problem.of(source, loss, l2), run.null, run.alpha)
     # In squared standard errors: what descent aims for, and what it must reach by its last epoch.

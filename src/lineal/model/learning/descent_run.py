@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -17,10 +17,7 @@ from lineal.objective.softmax import Softmax, against_reference
 from lineal.objective.tanh import TANH
 from lineal.runtime import progress
 from lineal.runtime.arrays import Floats
-from lineal.runtime.errors import (
-    LinealError,
-    quoted,
-)
+from lineal.runtime.errors import LinealError, quoted
 from lineal.solvers.descent import methods as descent
 from lineal.solvers.descent.perceptron import Recorder, count_mistakes
 from lineal.solvers.descent.scaling import Scaling
@@ -34,12 +31,7 @@ class Run:
     """One descent, set up from a task. Softmax has a line for every class, as in the textbook."""
 
     def __init__(
-        self,
-        task: Task,
-        loss: Loss,
-        size: int | None,
-        earlier: Estimate | None,
-        piece: bool = False,
+        self, task: Task, loss: Loss, size: int | None, earlier: Estimate | None, piece: bool
     ) -> None:
         options, source = task.options, task.source
         self.task, self.size, self.piece, self.epoch = task, size, piece, 0
@@ -127,7 +119,7 @@ class Run:
                 walk.rule = walk.rule._replace(rate=rate)
             return descent.tuned_batch_descent(slope, walk, self.first, not options.schedule)
         if self.prescribed or self.piece:
-            return descent.stochastic_descent(self._walk_once)
+            return (self._walk_once() for _ in count())  # type: ignore[func-returns-value]
         return descent.averaged_descent(slope, walk, self._walk_once, self.first)
 
     def _walk_once(self) -> None:

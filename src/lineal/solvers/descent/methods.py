@@ -107,13 +107,6 @@ def _arrive(walk: Walk, point: Point) -> Point:
     return point
 
 
-def stochastic_descent(epoch: Callable[[], object]) -> Iterator[None]:
-    """Steps on a few rows each. `epoch` walks through all the rows, and leaves the loss unknown."""
-    while True:
-        epoch()
-        yield None
-
-
 def averaged_descent(
     slope: Slope, walk: Walk, epoch: Callable[[], object], point: Point
 ) -> Iterator[Point]:

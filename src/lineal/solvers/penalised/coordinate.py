@@ -68,7 +68,7 @@ class Quadratic(ABC):
 class OfMatrix(Quadratic):
     def __init__(self, hessian: Floats, *linear: Floats) -> None:
         super().__init__(*linear)
-        self.hessian, self.flat = hessian, [part.ravel() for part in linear[1:]]
+        self.given = hessian, *(part.ravel() for part in linear[1:])
         self.first = int(self.l1[0, 0] + self.l2[0, 0] == 0 < hessian[0, 0])
 
     def sweep(self, coef: Floats, moved: Floats, chosen: np.ndarray) -> float:
@@ -76,8 +76,7 @@ class OfMatrix(Quadratic):
         for k, line in enumerate(chosen):
             head = k * len(line)
             order = head + first + np.flatnonzero(line[first:])
-            given = self.hessian, *self.flat, head if first else -1, order
-            violation += compiled(_sweep_matrix)(*given, *state)
+            violation += compiled(_sweep_matrix)(self.given, head if first else -1, order, *state)
         return violation
 
     def bent(self, coef: Floats, moved: Floats) -> float:
@@ -111,7 +110,7 @@ class OfColumns(Quadratic):
             if self.random:
                 self.random.shuffle(order)
             given = bend, *self.moments[k], self.gradient[k], self.l1[k], self.l2[k]
-            violation += compiled(_sweep_columns)(self.columns, *given, order, coef[k], slope)
+            violation += compiled(_sweep_columns)(self.columns, given, order, coef[k], slope)
             moved[k] += (slope - before) / bend
             if p is not None:
                 shared += p[k] * moved[k]
@@ -142,17 +141,9 @@ def _best(pull: float, l1: float, curvature: float) -> float:
     return 0.0 if abs(pull) <= l1 else (pull - np.sign(pull) * l1) / curvature
 
 
-def _sweep_matrix(
-    hessian: Floats,
-    gradient: Floats,
-    l1: Floats,
-    l2: Floats,
-    head: int,
-    order: Integers,
-    coef: Floats,
-    moved: Floats,
-) -> float:
+def _sweep_matrix(given: Any, head: int, order: Integers, coef: Floats, moved: Floats) -> float:
     """`head` is the place of the intercept, or −1."""
+    hessian, gradient, l1, l2 = given
     violation, top = 0.0, hessian[head]
     for j in order:
         row, mean = hessian[j], top[j] / top[head] if head >= 0 else 0.0
@@ -173,10 +164,8 @@ def _sweep_matrix(
 
 
 def _moments(Z: Any, bend: Floats, whole: float, means: Floats, curvatures: Floats) -> None:
-    for j in range(len(means)):
+    for j in range(Z.first, len(means)):
         total = squares = 0.0
-        if j < Z.first:
-            continue
         if Z.places[j] >= 0:
             column = Z.dense[Z.places[j]]
             for i in range(len(column)):
@@ -189,19 +178,8 @@ def _moments(Z: Any, bend: Floats, whole: float, means: Floats, curvatures: Floa
         curvatures[j] = max(squares - means[j] * total, 1e-13 * squares)
 
 
-def _sweep_columns(
-    Z: Any,
-    bend: Floats,
-    means: Floats,
-    curvatures: Floats,
-    gradient: Floats,
-    l1: Floats,
-    l2: Floats,
-    order: Integers,
-    coef: Floats,
-    slope: Floats,
-) -> float:
-    rows, values = Z.rows, Z.values
+def _sweep_columns(Z: Any, given: Any, order: Integers, coef: Floats, slope: Floats) -> float:
+    (bend, means, curvatures, gradient, l1, l2), rows, values = given, Z.rows, Z.values
     total, whole, violation = gradient[0], 0.0, 0.0
     for i in range(len(slope)):
         total += slope[i]

@@ -59,7 +59,7 @@ class Squares(NamedTuple):
         """What finds the minimum from a start, at a multiple of the penalty."""
         value, gradient, (gram,) = self.sums
         ridge = Spectrum(gram, l2[0]) if many and not l1.any() else None
-        minimise, at_zero = Minimiser(problem), (gradient - self.anchor @ gram)[0]
+        minimise, at_zero = Minimiser(not problem.small), (gradient - self.anchor @ gram)[0]
 
         def at(start: Floats, alpha: float) -> Found:
             coef = ridge.minimum(at_zero, alpha, 1e-20 * value) if ridge and alpha else None
@@ -92,9 +92,7 @@ def model_for(
             return Residuals(problem)
         # Dense sweeps pay once the Hessian nears the columns in size, or sooner if used only once.
         least = math.inf if many and problem.loss == SQUARED else design.rows / (2 if many else 8)
-        saturated = penalty.l1_ratio == 1 and np.count_nonzero(start) > 0.7 * design.rows * len(
-            start
-        )
+        saturated = penalty.l1_ratio == 1 and np.count_nonzero(start[0]) > 0.7 * design.rows
         sweeps &= bool(penalty.l1_ratio) and not (saturated or problem.small or design.has_codes)
         if size > (300 if sparse else MOST_FACTORED) or (sweeps and size > max(least, 150)):
             return Coordinates(problem)
@@ -173,10 +171,8 @@ def _newton(
         if moved is None:
             moved = problem.evaluate(point.coef, model.wanted)
         model.learn(point, moved, slow=error > 0.003 * before)
-        point = moved
-        _record(
-            trace, problem, point.coef, point.value + elastic_net(point.coef, l1, l2), decrement
-        )
+        point, value = moved, moved.value + elastic_net(moved.coef, l1, l2)
+        _record(trace, problem, point.coef, value, decrement)
     return Found(point.coef, point.value, error, count, error < max(tolerance, 1e-9))
 
 

@@ -5,25 +5,19 @@ whole design then checks the optimality conditions of all those alphas at once. 
 that passes is given out, so a poor working set costs time and nothing else.
 """
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import reduce
 from itertools import islice
-from operator import add
 
 import numpy as np
 
-from lineal.design.columns import Columns, rounded
-from lineal.design.matrix import Design
+from lineal.design.columns import Columns
 from lineal.objective.batch import Batch
-from lineal.objective.families import SQUARED
 from lineal.objective.loss import Curvature, Loss
 from lineal.objective.penalty import Penalty
-from lineal.objective.sweep import Sums, sweep
 from lineal.runtime.arrays import Floats, Integers, Mask
-from lineal.runtime.threads import ranges
 from lineal.solvers.penalised.proximal import Found, follow, model_for
+from lineal.solvers.penalised.steps import MOST_FACTORED
+from lineal.solvers.penalised.working_set import on_columns
 from lineal.solvers.problem import NotFinite, Problem
 from lineal.sources.source import Source
 
@@ -48,7 +42,8 @@ def screened(
     chosen, sweeps = free | start.any(axis=0), True
     while True:
         chosen, crowded = _widened(chosen, pressure)
-        if chosen.mean() > 0.6:  # The other columns cost less than starting again would.
+        # The other columns cost less than starting again would, unless they rule out a Hessian.
+        if chosen.mean() > 0.6 and not chosen.sum() <= MOST_FACTORED / loss.scores < len(chosen):
             problem = Problem.of(source, loss)
             model = model_for(problem, penalty, starts[0], len(alphas) - done > 1, sweeps)
             path = follow(problem, model, penalty, alphas[done:], starts, tolerance)
@@ -56,7 +51,7 @@ def screened(
             return
         kept, rough = np.flatnonzero(chosen), crowded and end - done == 1 and stalls < 12
         run_alphas, within = alphas[done:end], _ROUGH if rough else tolerance
-        problem = _on_columns(source, loss, columns.extract(kept), tolerance > 1e-9)
+        problem = on_columns(source, loss, columns.extract(kept), tolerance > 1e-9)
         starts = [coef[:, kept] for coef in starts]
         model = model_for(problem, penalty, starts[0], end - done > 1, sweeps)
         found = list(follow(problem, model, penalty.select(kept), run_alphas, starts, within))
@@ -69,11 +64,8 @@ def screened(
         pulls = gradients(columns, part, loss, coefs)
         del part
         pulls /= bound
-        failed = [
-            (np.abs(pull).max(axis=0) > (1 + 1e-9) * alpha)[~chosen].any() or rough
-            for pull, alpha in zip(pulls, run_alphas, strict=True)
-        ]
-        passed = [*failed, True].index(True)
+        worst = np.array([np.abs(pull[:, ~chosen]).max(initial=0) for pull in pulls])
+        passed = 0 if rough else [*(worst > (1 + 1e-9) * run_alphas), True].index(True)
         for k in range(max(len(lead) - done, 0), passed):
             yield found[k]._replace(coef=_spread(coefs[k], kept, len(bound)), steps=steps)
         if (done := done + passed) == len(alphas):
@@ -94,43 +86,6 @@ def _spread(coef: Floats, kept: Integers, columns: int) -> Floats:
     spread = np.zeros((len(coef), columns))
     spread[:, kept] = coef
     return spread
-
-
-def _on_columns(source: Source, loss: Loss, design: Design, path: bool) -> Problem:
-    part = Source.of(source.example._replace(design=design), source.classes)
-    problem = Problem.of(part, loss)
-    if design.ones < 1.2 * design.columns or problem.small:
-        return problem
-    inside = _InPlace(part, loss, problem.basis)
-    fits = 4 * design.columns * design.rows < design.dense.nbytes / 6
-    if path and fits and loss != SQUARED and design.scattered is None:
-        Z = rounded(design, problem.basis, "C")
-        inside.copy = Design.from_array(Z, design.intercept) if np.isfinite(Z.sum()) else None
-    return inside
-
-
-class _InPlace(Problem):
-    """A working set too large to copy exactly, which lies among the other columns.
-
-    A path may read a `copy` of Z in float32, whose rounding is far below a path's tolerance.
-    """
-
-    copy: Design | None = None
-
-    def sweep(self, loss: Loss, coef: Floats, curvature: Curvature) -> Sums:
-        batch, size = self.source.example, self.basis.size
-        if self.copy:
-            plain = replace(self.basis, shift=np.zeros(size), scale=np.ones(size))
-            return sweep(plain, loss, coef, curvature, batch._replace(design=self.copy))
-        if curvature == Curvature.NONE:
-            return super().sweep(loss, coef, curvature)
-
-        def of_piece(rows: slice) -> Sums:  # Or else the Hessian would take in every column.
-            piece = batch.take(rows)
-            design = Columns(piece.design).extract(np.arange(size), math.inf)
-            return sweep(self.basis, loss, coef, curvature, piece._replace(design=design))
-
-        return reduce(add, map(of_piece, ranges(batch.rows, min(batch.rows // (2 * size), 8))))
 
 
 def gradients(columns: Columns, part: Batch, loss: Loss, coefs: Floats) -> Floats:

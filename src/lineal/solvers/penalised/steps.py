@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,14 +43,11 @@ class Steps(ABC):
         """Take in a step that was made."""
 
 
+@dataclass
 class Minimiser:
-    """Minimises on a matrix: by sweeps while they beat a factorisation, and then by direct solves.
+    """Minimises on a matrix: by `sweeps` while they beat a factorisation, then by direct solves."""
 
-    Small problems never sweep, since that needs the compiler.
-    """
-
-    def __init__(self, problem: Problem) -> None:
-        self.sweeps = not problem.small
+    sweeps: bool
 
     def __call__(
         self, hessian: Floats, linear: tuple[Floats, ...], share: float, floor: float
@@ -76,8 +74,7 @@ class Hessian(Steps):
         price = prices.hessian_per_row / prices.gradient_per_row / 2
         self.price = 0.0 if exact or (price < 0.2 and not self.constant) else price
         self.matrix, self.fresh, self.debt = np.empty(0), False, math.inf
-        self.minimise = Minimiser(problem)
-        self.minimise.sweeps &= not exact
+        self.minimise = Minimiser(not (exact or problem.small))
 
     @property
     def wanted(self) -> Curvature:
@@ -119,16 +116,14 @@ class Coordinates(Steps):
     def __init__(self, problem: Problem) -> None:
         self.problem, self.batch = problem, problem.source.example
         self.columns = Written.of(self.batch.design, problem.basis)
-        size, (scores, _) = math.prod(problem.shape), problem.shape
-        sweep = scores * (0.15 * self.columns.dense.size + len(self.columns.values) + 30_000)
+        cells, entries = self.columns.dense.size, len(self.columns.values)
+        size, dense = math.prod(problem.shape), cells > entries
+        sweep = problem.shape[0] * (0.15 * cells + entries + 30_000)  # Nanoseconds, as in Prices.
         direct = Prices.of(problem).of_hessian(self.batch.rows) / 2 + size**3 / 80
-        self.can_factor, dense = (
-            size <= MOST_FACTORED,
-            self.columns.dense.size > len(self.columns.values),
-        )
+        self.can_factor = size <= MOST_FACTORED
         self.patient = not (self.can_factor and dense)
-        self.sweeps = (
-            np.clip(direct / sweep, 30 if dense else 100, 1000) if self.can_factor else 1000
+        self.sweeps = np.clip(
+            direct / sweep if self.can_factor else 1000, 30 if dense else 100, 1000
         )
         # Dense columns may share factors, on which a fixed order crawls, with nothing to take over.
         self.random = np.random.default_rng(0) if dense and self.patient else None

@@ -13,14 +13,10 @@ import numpy as np
 
 from lineal.design import tiles
 from lineal.design.tiles import frozen
-from lineal.objective.families import SQUARED
-from lineal.objective.loss import Curvature
-from lineal.objective.sweep import sweep
 from lineal.runtime import simd
 from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.portable import compiled, portable
 from lineal.solvers.svm.gap import Candidate, Hinge
-from lineal.sources.source import Source
 
 _OVERSHOOT = 1.3  # Over-relaxation, which saves about a fifth of the epochs.
 
@@ -71,18 +67,11 @@ def coordinate_ascent(hinge: Hinge, goal: float, passes: int) -> Iterator[Candid
             active = np.flatnonzero(~settled)
 
 
-def typical_square(hinge: Hinge) -> float:
-    """A typical row's squared length, in the units in which the ridge is 1."""
-    sample, first = Source.of(hinge.rows).sample(256)._replace(weight=None), int(hinge.intercept)
-    sums = sweep(hinge.basis, SQUARED, np.zeros((1, hinge.basis.size)), Curvature.DIAGONAL, sample)
-    return float(np.sum(sums.curvature[0, 1, first:] / hinge.ridge[first:])) / sample.rows
-
-
 def _first_state(hinge: Hinge) -> _State:
     design, basis, first = hinge.rows.design, hinge.basis, int(hinge.intercept)
     gain = np.concatenate([np.zeros(first), 1 / hinge.ridge[first:]])
     if first:  # A hundredth of a typical row's squared length keeps the intercept steady.
-        gain[0] = 0.01 * typical_square(hinge) or gain.max()
+        gain[0] = 0.01 * hinge.typical_square() or gain.max()
     shift, factor, gain = map(design.to_slots, (basis.shift, 1 / basis.scale, gain))
     by_row = frozen(hinge.rows.y), frozen(hinge.cost), np.zeros(design.rows), np.zeros(design.rows)
     return _State(*by_row, shift, factor, gain, np.zeros(len(gain)))

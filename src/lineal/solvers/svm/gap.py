@@ -16,6 +16,7 @@ from lineal.objective.loss import Curvature
 from lineal.objective.sweep import sweep, transposed_product
 from lineal.runtime.arrays import Floats, Mask
 from lineal.solvers.problem import NotFinite
+from lineal.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ class Hinge:
     def pulled(self, dual: Floats) -> Floats:
         """Zᵀ(y a), with the rows left out."""
         return self.pull + transposed_product(self.basis, self.rows, self.rows.y * dual)
+
+    def typical_square(self) -> float:
+        """A typical row's squared length, in the units in which the ridge is 1."""
+        sample, first = Source.of(self.rows).sample(256)._replace(weight=None), int(self.intercept)
+        sums = sweep(self.basis, SQUARED, self.pull[None], Curvature.DIAGONAL, sample)
+        return float(np.sum(sums.curvature[0, 1, first:] / self.ridge[first:])) / sample.rows
 
     def only(self, kept: Mask, inside: Mask) -> "Hinge":
         """The problem on some rows, with the others held `inside` the margin or beyond it."""

@@ -42,15 +42,13 @@ def candidates(hinge: Hinge) -> Iterator[Candidate]:
         costly = columns > 500 and design.scattered is not None and not design.has_codes
     exact = exact if min(rows, columns) <= _MOST_FACTORED else None
     few = rows * (design.ones + design.entries_per_row) <= SMALL_CELLS
-    if exact and not costly and (few or columns < 200):
-        yield from exact(hinge)
-        return
-    from lineal.solvers.svm.ascent import coordinate_ascent, typical_square
-
     # Under a strong penalty no row can move the scores much, and ascent takes a few dozen epochs.
-    if exact and not costly and hinge.cost.mean() * typical_square(hinge) > 2:
+    easy = not few and columns >= 200 and hinge.cost.mean() * hinge.typical_square() <= 2
+    if exact and not (costly or easy):
         yield from exact(hinge)
         return
+    from lineal.solvers.svm.ascent import coordinate_ascent
+
     goal, passes = 1e-10 if few else ACCEPTED_GAP, 100 if exact and not few else 3200
     for found in coordinate_ascent(hinge, goal, passes):
         yield found

@@ -1,0 +1,55 @@
+"""The problem on some columns, which never copies more than a fifth of a large array."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from lineal.design.columns import Columns, rounded
+from lineal.design.matrix import Design
+from lineal.objective.families import SQUARED
+from lineal.objective.loss import Curvature, Loss
+from lineal.objective.sweep import Sums, sweep
+from lineal.runtime.arrays import Floats
+from lineal.runtime.threads import ranges
+from lineal.solvers.problem import Problem
+from lineal.sources.source import Source
+
+
+def on_columns(source: Source, loss: Loss, design: Design, path: bool) -> Problem:
+    part = Source.of(source.example._replace(design=design), source.classes)
+    problem = Problem.of(part, loss)
+    if design.ones < 1.2 * design.columns or problem.small:
+        return problem
+    inside = _InPlace(part, loss, problem.basis)
+    fits = 4 * design.columns * design.rows < design.dense.nbytes / 6
+    if path and fits and loss != SQUARED and design.scattered is None:
+        Z = rounded(design, problem.basis, "C")
+        inside.copy = Design.from_array(Z, design.intercept) if np.isfinite(Z.sum()) else None
+    return inside
+
+
+class _InPlace(Problem):
+    """A working set too large to copy exactly, which lies among the other columns.
+
+    A path may read a `copy` of Z in float32, whose rounding is far below a path's tolerance.
+    """
+
+    copy: Design | None = None
+
+    def sweep(self, loss: Loss, coef: Floats, curvature: Curvature) -> Sums:
+        batch, size = self.source.example, self.basis.size
+        if self.copy:
+            plain = replace(self.basis, shift=np.zeros(size), scale=np.ones(size))
+            return sweep(plain, loss, coef, curvature, batch._replace(design=self.copy))
+        if curvature == Curvature.NONE:
+            return super().sweep(loss, coef, curvature)
+
+        def of_piece(rows: slice) -> Sums:  # Or else the Hessian would take in every column.
+            piece = batch.take(rows)
+            design = Columns(piece.design).extract(np.arange(size), math.inf)
+            return sweep(self.basis, loss, coef, curvature, piece._replace(design=design))
+
+        return reduce(add, map(of_piece, ranges(batch.rows, min(batch.rows // (2 * size), 8))))
