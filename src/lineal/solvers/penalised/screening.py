@@ -45,7 +45,8 @@ def screened(
         # The other columns cost less than starting again would, unless they rule out a Hessian.
         if chosen.mean() > 0.6 and not chosen.sum() <= MOST_FACTORED / loss.scores < len(chosen):
             problem = Problem.of(source, loss)
-            model = model_for(problem, penalty, starts[0], len(alphas) - done > 1, sweeps)
+            many = len(alphas) - max(done, len(lead)) > 1
+            model = model_for(problem, penalty, starts[0], many, sweeps)
             path = follow(problem, model, penalty, alphas[done:], starts, tolerance)
             yield from islice(path, max(len(lead) - done, 0), None)
             return

@@ -60,7 +60,7 @@ def _step(hinge: Hinge, coef: Floats, slacks: Floats, duals: Floats) -> list[Flo
     then = np.vdot(slacks + length * more_slacks, duals + length * more_duals)
     centre = (then / now) ** 3 * now / (2 * hinge.cost.sum()) * hinge.cost
     # Late weights magnify rounding in the duals, which a tiny ridge would turn into a large gap.
-    rounds = 2 if weight.max() > 1e10 * hinge.ridge[hinge.intercept :].min(initial=np.inf) else 1
+    rounds = 4 if weight.max() > 1e10 * hinge.ridge[hinge.intercept :].min(initial=np.inf) else 1
     change = towards(centre - length * more_slacks * more_duals, rounds)
     length = 0.995 * reach(*change[1:])
     return [length * part for part in change]
