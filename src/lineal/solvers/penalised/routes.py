@@ -162,7 +162,8 @@ def narrowed(task: Penalised) -> tuple[Penalised, "RowSpace"]:
 def in_row_space(task: Penalised) -> Iterator[Found]:
     reduced, space = narrowed(task)
     size = task.loss.scores * len(space.penalty.factor)
-    most = MOST_FACTORED if task.loss.scores == 1 else 300
+    reused = task.loss == SQUARED or (task.loss.scores == 1 and len(task.alphas) > 1)
+    most = MOST_FACTORED if reused else 300  # A large Hessian pays only if it serves many steps.
     found = list((whole if size <= most else by_smooth)(reduced))
     for first in range(0, len(found), group := math.ceil(16 / task.loss.scores)):
         some = found[first : first + group]
