@@ -47,3 +47,21 @@ def exercise(seed):
 @pytest.mark.parametrize("first", range(0, 800, 200))
 def test_a_fit_or_a_lineal_error(first):
     assert sum(exercise(seed) is not None for seed in range(first, first + 200)) > 50
+
+
+def test_drop1_has_no_test_where_the_smaller_model_has_no_valid_means():
+    data = {"x": [-2, -1, 1, 2, 0, 1], "z": [1, 2, 3, 4, 5, 6], "y": [1, 2, 4, 4, 6, 7]}
+    table = lineal.fit("y ~ x + z - 1", data, family="gamma", link="identity").drop1(data)
+    assert table["df"].to_list() == [1, 1]
+    assert table["p_value"].is_nan().to_list() == [False, True]
+
+
+@pytest.mark.parametrize("seed", [7, 9, 28])
+def test_the_profile_of_a_coefficient_that_separation_does_not_need_is_unbounded(seed):
+    x, z = np.random.default_rng(seed).normal(size=(2, 30))
+    data = {"x": x, "z": z, "g": np.arange(30) % 3, "y": x + 0.3 * z > 0}
+    with pytest.warns(lineal.SeparationWarning):
+        fit = lineal.fit("y ~ x + z + C(g)", data, family="binomial", link="cloglog")
+    limits = fit.conf_int(method="profile", data=data)
+    assert 0 < limits[1, 0] < limits[1, 1] == np.inf
+    assert limits[3:].tolist() == [[-np.inf, np.inf]] * 2

@@ -19,12 +19,13 @@ def profile_limit(
     first_step: float,
     rise: float,
     minimise: Minimiser,
+    furthest: float,
 ) -> float:
     """Where the least value, with one coefficient held fixed, has risen by `rise`.
 
     `coef` is the optimum in the user's units and `place` is (score, column of the basis). The
-    search goes in the direction of `first_step`, and gives infinity if the value never rises, or
-    NaN if it cannot be followed that far.
+    search goes in the direction of `first_step`, and gives infinity if the value has not risen
+    by `furthest` times that step, or NaN if it cannot be followed that far.
     """
     from scipy.optimize import brentq
 
@@ -39,10 +40,7 @@ def profile_limit(
     def excess(distance: float) -> float:
         """Positive beyond the limit, and where the other coefficients cannot be found from here."""
         if distance not in values:
-            near = sorted(solved, key=lambda known: abs(known - distance))[:2]
-            start = solved[near[0]].copy()
-            if len(near) == 2:  # The path of the other coefficients is nearly straight.
-                start += (start - solved[near[1]]) * (distance - near[0]) / (near[0] - near[1])
+            start = _guess(solved, distance)
             start[score, column] = best[score, column] + distance * per_unit
             found = minimise(problem, start) if problem.evaluate(start).finite else None
             if found is None:
@@ -51,16 +49,32 @@ def profile_limit(
         return math.sqrt(max(values[distance] - lowest, 0)) - math.sqrt(rise)
 
     inner, stride = 0.0, first_step
-    for _ in range(60):
+    for _ in range(100):
         outer = inner + stride
         if excess(outer) <= 0:
             inner, stride = outer, stride * 1.6
+            if abs(inner) > furthest * abs(first_step):
+                return math.copysign(math.inf, first_step)
         elif outer in values:
             root = brentq(excess, inner, outer, xtol=1e-10 * abs(first_step))
-            return estimate + root if abs(excess(root)) < 1e-3 else math.nan
+            if abs(excess(root)) < 1e-3:
+                return estimate + root
+            # A jump: some search stalled on a flat stretch. Go on from the last point inside.
+            for known in [known for known in values if excess(known) > 0]:
+                del values[known], solved[known]
+            inner, stride = max(values, key=abs), stride / 4
         elif abs(stride := stride / 4) < 1e-9 * abs(first_step):
-            return math.nan
-    return math.copysign(math.inf, first_step) if abs(inner) > 1e9 * abs(first_step) else math.nan
+            break
+    return math.nan
+
+
+def _guess(solved: dict[float, Floats], distance: float) -> Floats:
+    """The path of the other coefficients is nearly straight, so the two nearest points give it."""
+    near = sorted(solved, key=lambda known: abs(known - distance))[:2]
+    start = solved[near[0]].copy()
+    if len(near) == 2:
+        start += (start - solved[near[1]]) * (distance - near[0]) / (near[0] - near[1])
+    return start
 
 
 def _isolate(problem: Problem, place: tuple[int, int]) -> tuple[Problem, tuple[int, int], float]:

@@ -27,6 +27,7 @@ from lineal.solvers.newton import newton
 from lineal.solvers.problem import Problem
 from lineal.solvers.rank import find_rank
 from lineal.solvers.smooth import exact_schedule
+from lineal.solvers.start import NoStart
 from lineal.solvers.stopping import Goal
 from lineal.sources.source import Source
 
@@ -109,9 +110,11 @@ def _refit(source: Source, loss: Loss, columns: Integers, fit: "Fit") -> tuple[f
     """The deviance and the rank with only these columns."""
     if not len(columns):
         return fit.stats["null_deviance"], 0
-    found = maximise(
-        source.derive(partial(_with_columns, columns), same_totals=True), loss, Route()
-    )
+    fewer = source.derive(partial(_with_columns, columns), same_totals=True)
+    try:
+        found = maximise(fewer, loss, Route())
+    except NoStart:  # Without an intercept, the other columns may give no mean in range.
+        return math.nan, find_rank(Problem.of(fewer, loss)).basis.size
     return found.deviance, found.rank.basis.size
 
 
@@ -231,11 +234,15 @@ def profile_intervals(fit: "Fit", data: Any, level: float) -> Floats:
                 if se[score, column] > 0
                 else abs(coef[score, column]) / 4 or 1.0
             )
+            # An infinite estimate starts far out, and much further rounding would decide.
+            furthest = 1e5 if endless else 1e12
             for side, sign in enumerate((-1, 1)):
                 search = partial(
                     profile_limit, problem, coef, (score, place), float(sign * step), rise, minimise
                 )
-                limits[score, column, side] = sign * math.inf if endless == sign else search()
+                limits[score, column, side] = (
+                    sign * math.inf if endless == sign else search(furthest)
+                )
     return limits[0] if len(limits) == 1 else limits
 
 

@@ -23,6 +23,10 @@ from lineal.solvers.stopping import Goal
 from lineal.sources.source import Source
 
 
+class NoStart(LinealError):
+    """No coefficients were found at which the loss is finite."""
+
+
 class Null(NamedTuple):
     """The intercepts, the summed loss with them alone, and its curvature per unit of weight."""
 
@@ -86,7 +90,7 @@ def first_guess(problem: Problem, null: Null) -> Floats:
             return point.coef
     if usable:
         return coef
-    raise LinealError(
+    raise NoStart(
         "No coefficients were found that keep every row's mean inside the range of the family. "
         "Check the offset, use the log link, or give the model an intercept."
     )
