@@ -46,6 +46,9 @@ def test_a_loaded_fit_is_the_same_fit(name, tmp_path):
     assert loaded.scored(TABLE).equals(fit.scored(TABLE))
     json.loads((tmp_path / "model.json").read_text(), parse_constant=pytest.fail)
     assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+    for key, value in fit.details.items():
+        assert np.isscalar(loaded.details[key]) == np.isscalar(value)
+        assert_array_equal(loaded.details[key], value)
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.json")), ids=lambda path: path.stem)

@@ -227,7 +227,7 @@ def _estimate(document: dict[str, Any], schema: Schema) -> Estimate:
         tuple(aliased),
         infinite,
         _unpacked(document["covariance"], len(coef) * (columns - len(aliased))),
-        {name: np.array(value, float) for name, value in document["details"].items()},
+        {name: _detail(value) for name, value in document["details"].items()},
     )
 
 
@@ -235,6 +235,10 @@ def _number(value: Any) -> float:
     number = _NOT_FINITE[value] if isinstance(value, str) else value
     float(number)
     return number
+
+
+def _detail(value: Any) -> Any:
+    return np.array(value, float) if isinstance(value, list) else _number(value)
 
 
 def _unpacked(text: str | None, size: int) -> Floats | None:
