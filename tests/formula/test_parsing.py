@@ -34,6 +34,13 @@ def test_names_need_no_backticks(name, table):
     assert rows.dense(encoding).tolist() == [[1, 4, 2], [1, 9, 3]]
 
 
+def test_q_quotes_a_name_as_backticks_do(table):
+    rows = table({"y 1": [1, 2], "a b": [4.0, 9.0]})
+    quoted = rows.learn("""Q("y 1") ~ Q('a b') + sqrt(Q("a b"))""")
+    assert quoted.terms == rows.learn("`y 1` ~ `a b` + sqrt(`a b`)").terms
+    assert rows.dense(quoted).tolist() == [[1, 4, 2], [1, 9, 3]]
+
+
 def test_any_name_survives_the_dot_and_saving(table):
     names = ["a`b", "", "log(x)", "1", "~", "x\ny", "'"]
     rows = table({name: [1.0, 2.0] for name in ["y", *names]})

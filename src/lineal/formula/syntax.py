@@ -156,7 +156,10 @@ class _Reader:
         if kind == "name":
             return Node("name", token[1:-1].replace("``", "`"))
         if self._accept("("):
-            return branch("call", token, *self._items(")"))
+            items = self._items(")")
+            if token == "Q" and [item.kind for item in items] == ["text"]:
+                return Node("name", items[0].value)
+            return branch("call", token, *items)
         return Node("number" if token in CONSTANTS and token not in self._names else "name", token)
 
     def _bracketed(self, opening: str) -> Node:
