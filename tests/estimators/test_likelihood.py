@@ -75,3 +75,69 @@ def test_text_columns_are_encoded(frame):
         model.predict(frame({"group": ["new"], "x": [0.0]}), 0)
     with pytest.raises(lineal.LinealError, match="offset"):
         model.predict(table)
+
+
+FORMS = {"matrix": X.to_numpy(), "text": X.assign(group=TABLE["group"])}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_fit_of_an_estimator_remembers_that_it_had_an_offset(form, tmp_path):
+    rows, y, offset = FORMS[form], TABLE["y"], np.log(TABLE["w"])
+    model = lineal.GLM("poisson", inference=True).fit(rows, y, offset=offset)
+    model.fit_.save(tmp_path / "model.json")
+    fit, mu = lineal.load(tmp_path / "model.json"), model.predict(rows, offset)
+    for forgetful in (lambda: fit.predict(rows), lambda: fit.evaluate((rows, y))):
+        with pytest.raises(lineal.LinealError, match="offset"):
+            forgetful()
+    named = pd.DataFrame(rows).rename(columns={0: "x1", 1: "x2"})
+    assert_allclose(fit.predict(named.assign(**{"(offset)": offset})), mu)
+    figures = fit.evaluate((rows, y, None, offset))
+    assert_allclose(figures["deviance"], fit.stats["deviance"])
+    assert_allclose(figures["r2"], model.score(rows, y, offset=offset))
+    assert (fit.drop1((rows, y, None, offset))["deviance"] > fit.stats["deviance"]).all()
+    with pytest.raises(lineal.LinealError, match="shape"):
+        model.predict(rows, offset[:, None])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_cross_validation_keeps_the_groups_of_an_estimator_together(form):
+    rows, y, groups = FORMS[form], TABLE["y"], np.arange(len(X)) % 5
+    fit = lineal.LinearRegression(inference=True).fit(rows, y, groups=groups).fit_
+    with pytest.raises(lineal.LinealError, match="groups"):
+        fit.evaluate((rows, y), cv=5)
+    errors = -cross_val_score(
+        lineal.LinearRegression(),
+        rows,
+        y,
+        cv=[(np.flatnonzero(groups != k), np.flatnonzero(groups == k)) for k in range(5)],
+        scoring="neg_mean_absolute_error",
+    )
+    assert_allclose(fit.evaluate((rows, y, None, None, groups), cv=5)["mae"], errors.mean())
+
+
+def test_the_score_pools_classes_as_positive_did():
+    pooled = lineal.LogisticRegression(positive="b").fit(X, TABLE["group"])
+    is_b = TABLE["group"] == "b"
+    assert pooled.score(X, TABLE["group"]) == lineal.LogisticRegression().fit(X, is_b).score(
+        X, is_b
+    )
+
+
+def test_a_mean_that_the_link_cannot_give_is_warned_of():
+    model = lineal.GLM("gamma", "inverse").fit([[1], [2], [3], [4]], [1, 2, 2, 5])
+    with pytest.warns(lineal.MissingDataWarning, match="1 of 2 rows"):
+        assert np.isnan(model.predict([[2], [50]])).tolist() == [False, True]
+
+
+def test_what_an_estimator_cannot_do_is_a_lineal_error():
+    model = lineal.LogisticRegression().fit(X, Y)
+    refused = {
+        "same order": lambda: model.predict(X[["z", "x"]]),
+        "1d array": lambda: clone(model).fit(X, np.column_stack([Y, Y])),
+        "continuous": lambda: clone(model).fit(FORMS["text"], TABLE["y"] / 100),
+        "Encode the columns": lambda: lineal.Perceptron().partial_fit(FORMS["text"], Y, [0, 1]),
+        "would not change": lambda: setattr(model, "coef_", 2 * model.coef_),
+    }
+    for message, call in refused.items():
+        with pytest.raises(lineal.LinealError, match=message):
+            call()

@@ -181,3 +181,52 @@ def test_a_categorical_response_keeps_the_type_of_its_classes(classes):
 def test_codes_match_numbers_that_lost_their_zeros():
     fit = lineal.fit("y ~ code", {"y": [3, 4, 5, 6], "code": ["01234", "01234", "90210", "90210"]})
     assert_allclose(fit.predict({"code": [1234, 90210]}), [3.5, 5.5])
+
+
+RISING = {"x": np.arange(1.0, 9), "y": np.array([1.0, 1.5, 1.2, 2.4, 1.9, 4.1, 2.8, 9.0])}
+
+
+@pytest.mark.parametrize("method", ["predict", "scored", "interval"])
+def test_a_score_outside_the_link_is_counted_with_the_gaps(method):
+    fit = lineal.fit("y ~ x", RISING, family="gamma", link="inverse")
+    with pytest.warns(lineal.MissingDataWarning, match="2 of 3 rows.*gap.*no response") as caught:
+        found = getattr(fit, method)({"x": [4, None, 50]})
+    values = found if method == "predict" else found["prediction"].to_numpy()
+    assert len(caught) == 1
+    assert np.isnan(values).tolist() == [False, True, True]
+
+
+def test_a_limit_past_a_pole_is_infinite():
+    fit = lineal.fit("y ~ x", RISING, family="gamma", link="inverse")
+    edge = {"x": -0.98 * fit.coef[0] / fit.coef[1]}
+    row = fit.interval(edge).row(0, named=True)
+    assert 0 < row["mean_low"] < row["prediction"] < row["mean_high"] == np.inf
+    fit = lineal.fit("I(1 / y) ~ x", RISING)
+    plain, back = (
+        fit.interval({"x": 8}, scale=s).row(0, named=True) for s in ("model", "original")
+    )
+    assert plain["prediction_low"] < 0
+    assert_allclose(back["prediction_low"], 1 / plain["prediction_high"])
+    assert back["prediction_high"] == np.inf
+
+
+@pytest.mark.parametrize("response", ["sqrt(y)", "I(y ** 0.5)", "asin(sqrt(y / 10))"])
+def test_undoing_a_root_never_turns_back(response):
+    fit, new = lineal.fit(f"{response} ~ x", RISING), {"x": np.arange(-30.0, 30)}
+    assert (np.diff(fit.predict(new, scale="original")) >= 0).all()
+    assert fit.interval({"x": 0}, scale="original")["prediction_low"][0] == 0
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_scaled_response(sign, tmp_path):
+    y = sign * TABLE["y"]
+    data = TABLE | {"y": y, "by_hand": (y - y.mean()) / y.std(ddof=1), "k": np.arange(len(y)) % 3}
+    lineal.fit("scale(y) ~ x + group", data, cluster="k").save(tmp_path / "model.json")
+    fit = lineal.load(tmp_path / "model.json")
+    expected = lineal.fit("by_hand ~ x + group", data, cluster="k")
+    assert_allclose([fit.coef, fit.se], [expected.coef, expected.se])
+    assert_allclose(fit.evaluate(data, cv=3)["rmse"], expected.evaluate(data, cv=3)["rmse"])
+    unscaled = lineal.fit("y ~ x + group", data).predict(data)
+    assert_allclose(fit.predict(data, scale="original"), unscaled)
+    with pytest.raises(lineal.LinealError, match="needs classes"):
+        lineal.fit("center(y) ~ x", data, "svm")

@@ -20,12 +20,21 @@ from lineal.runtime.errors import LinealError
 from lineal.sources.tables import is_dask
 
 _NUMERIC = [np.float64, np.float32, np.int64, np.int32, np.int16, np.int8, np.uint8, np.bool_]
+_ACCEPTED = {"accept_sparse": True, "dtype": _NUMERIC}
 _LABEL_KINDS = "biufUO"
 
 
 @cache
 def _parameters(constructor: Callable[..., None]) -> list[str]:
     return list(signature(constructor).parameters)[1:]
+
+
+def _checked(check: Callable[..., Any], *given: Any, **settings: Any) -> Any:
+    """One of scikit-learn's checks, whose refusal is a LinealError with the same words."""
+    try:
+        return check(*given, **settings)
+    except ValueError as error:
+        raise LinealError(str(error)) from error
 
 
 class Estimator(BaseEstimator):
@@ -35,6 +44,16 @@ class Estimator(BaseEstimator):
     fit_intercept: bool
     fit_: Fit
     n_features_in_: int
+    coef_: Any
+    intercept_: Any
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("coef_", "intercept_"):
+            raise LinealError(
+                f"Predictions come from fit_, so setting {name} would not change them. To learn "
+                "from given coefficients, use the parameter start."
+            )
+        super().__setattr__(name, value)
 
     def _remember(self, parameters: dict[str, Any]) -> None:
         self.__dict__.update(
@@ -58,7 +77,7 @@ class Estimator(BaseEstimator):
             self._note_columns(X)
             fit = fit_dask_arrays(X, y, options, intercept=intercept, names=self._names(), **more)
         elif not plain and frames.needs_encoding(X):
-            validate_data(self, X, skip_check_array=True)
+            _checked(validate_data, self, X, skip_check_array=True)
             fit = frames.fit_frame(X, self._response(y), options, intercept, **more)
         else:
             X, y = self._features(X, reset=True), self._response(y)
@@ -82,8 +101,9 @@ class Estimator(BaseEstimator):
     def _keep(self, fit: Fit) -> None:
         coef, first = self._lines(fit), int(fit.schema.intercept)
         self.fit_, self.n_iter_ = fit, fit.estimate.steps
-        self.coef_: Any = coef[:, first:]
-        self.intercept_: Any = coef[:, 0] if first else np.zeros(len(coef))
+        self.__dict__.update(
+            coef_=coef[:, first:], intercept_=coef[:, 0] if first else np.zeros(len(coef))
+        )
         if "alpha" in fit.stats:
             self.alpha_ = fit.stats["alpha"]
 
@@ -102,9 +122,7 @@ class Estimator(BaseEstimator):
             return X
         if is_dask(X):
             raise LinealError("This method needs X in memory. Only fit and prediction take Dask.")
-        return validate_data(
-            self, X, reset=reset, accept_sparse=True, dtype=_NUMERIC, ensure_all_finite=False
-        )
+        return _checked(validate_data, self, X, reset=reset, ensure_all_finite=False, **_ACCEPTED)
 
     def _response(self, y: Any) -> np.ndarray:
         if y is None:
@@ -113,7 +131,7 @@ class Estimator(BaseEstimator):
             )
         if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in _LABEL_KINDS:
             return y
-        return column_or_1d(y, warn=True)
+        return _checked(column_or_1d, y, warn=True)
 
     def _scores(self, X: Any, detail: str | None = None) -> Floats:
         """The rows times each line of the coefficients, or of one of the fit's details."""
@@ -142,7 +160,7 @@ class Estimator(BaseEstimator):
 class Regressor(RegressorMixin, Estimator):
     def _keep(self, fit: Fit) -> None:
         super()._keep(fit)
-        self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
+        self.__dict__.update(coef_=self.coef_[0], intercept_=float(self.intercept_[0]))
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -166,6 +184,13 @@ class Classifier(ClassifierMixin, Estimator):
     def predict(self, X: Any) -> np.ndarray:
         eta = self._scores(X)
         return self.classes_[scoring.class_numbers(self.fit_, eta)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Classes that `positive` pooled count as one."""
+        if "fit_" in vars(self) and (response := self.fit_.schema.response).pooled:
+            labels, places = np.unique(self._response(y), return_inverse=True)
+            y = self.classes_[[max(response.find(label), 0) for label in labels.tolist()]][places]
+        return super().score(X, y, sample_weight)
 
     def distance(self, X: Any) -> Floats:
         """Signed distance to the boundary, with a column per class if there are more than two."""

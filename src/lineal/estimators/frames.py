@@ -5,13 +5,15 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from lineal.model.arrays import array_response
 from lineal.model.options import Options
 from lineal.model.result import Fit
+from lineal.model.table_schema import frame_columns
 from lineal.model.tables import fit
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 
-_RESPONSE, _WEIGHT, _OFFSET, _GROUPS = "(y)", "(sample_weight)", "(offset)", "(groups)"
+_RESPONSE, _WEIGHT, OFFSET, _GROUPS = "(y)", "(sample_weight)", "(offset)", "(groups)"
 
 
 def needs_encoding(X: Any) -> bool:
@@ -33,10 +35,11 @@ def fit_frame(
     groups: Any = None,
 ) -> Fit:
     """A gap is an error here, as everywhere in scikit-learn."""
+    array_response(y, options, None)  # A formula would take fractions for binomial proportions.
     given: dict[str, Any] = options.given() | {"missing": "error"}
-    columns = _columns(X) | {_RESPONSE: y}
+    columns = frame_columns(X) | {_RESPONSE: y}
     grouping = "cluster" if options.cluster else "groups"
-    roles = [("weights", _WEIGHT, weight), ("offset", _OFFSET, offset), (grouping, _GROUPS, groups)]
+    roles = [("weights", _WEIGHT, weight), ("offset", OFFSET, offset), (grouping, _GROUPS, groups)]
     for option, name, values in roles:
         if values is not None:
             given[option], columns[name] = name, values
@@ -44,13 +47,7 @@ def fit_frame(
 
 
 def frame_scores(result: Fit, X: Any, coef: Floats) -> Floats:
-    rows = result.schema.new_rows(_columns(X) | {_OFFSET: 0.0}, unseen="error")
+    rows = result.schema.new_rows(frame_columns(X) | {OFFSET: 0.0}, unseen="error")
     for cause, mask in rows.unscored.items():
         raise LinealError(f"Row {int(mask.argmax())} (counting from 0) cannot be scored: {cause}.")
     return rows.scores(coef)
-
-
-def _columns(X: Any) -> dict[str, Any]:
-    if not nw.dependencies.is_into_dataframe(X):
-        raise LinealError("The model was fitted on a data frame with text, so X must be one too.")
-    return {str(column.name): column.to_native() for column in nw.from_native(X).iter_columns()}

@@ -6,7 +6,11 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from lineal.estimators.base import ProbabilisticClassifier, Regressor
+from lineal.estimators.frames import OFFSET
 from lineal.estimators.online import Online
+from lineal.model.array_schema import per_row
+from lineal.model.options import Options
+from lineal.model.scoring import UNDEFINED, warn_unscored
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 
@@ -170,9 +174,21 @@ class GLM(_Likelihood, Regressor):
         if offset is None and self.has_offset_:
             raise LinealError("The model was fitted with an offset, so give one, or offset=0.")
         assert self.fit_.family is not None
-        return self.fit_.family.link.mean(
-            eta if offset is None else eta + np.asarray(offset, float)
-        )
+        if offset is not None:
+            eta = eta + per_row(offset, "offset", eta.shape[0])
+        mu = self.fit_.family.link.mean(eta)
+        if isinstance(mu, np.ndarray) and (lost := int(np.isnan(mu).sum())):
+            warn_unscored(lost, len(mu), {UNDEFINED: lost})
+        return mu
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R² of the predicted means."""
+        from sklearn.metrics import r2_score
+
+        return r2_score(y, self.predict(X, offset), sample_weight=sample_weight)
+
+    def _options(self) -> Options:
+        return super()._options().but(offset=OFFSET if self.has_offset_ else None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

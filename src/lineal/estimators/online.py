@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any, Self
 
+from lineal.estimators import frames
 from lineal.estimators.base import Classifier, Estimator
 from lineal.model.arrays import array_task
 from lineal.model.learners import weighted_by_class
@@ -22,9 +23,10 @@ class Online(Estimator):
                 "standardize=True and class_weight='balanced' need all the rows at once, which "
                 "partial_fit never has. Scale the columns first, and give the weights by class."
             )
-        if earlier and earlier.formula:
+        if (earlier and earlier.formula) or frames.needs_encoding(X):
             raise LinealError(
-                "partial_fit needs columns of numbers, and this model was given text."
+                "partial_fit needs columns of numbers, since one piece may lack some levels of a "
+                "text column. Encode the columns first."
             )
         if options.model in CLASSIFIERS or options.family == "binomial":
             classes = _settled_classes(classes, earlier, options.model == "glm")

@@ -53,7 +53,7 @@ class Encoding:
         scales: Scales,
     ) -> None:
         self.intercept, self.variables = intercept, dict(variables)
-        self._terms, self._codings, self._scales = terms, codings, scales
+        self._terms, self._codings, self.scales = terms, codings, scales
         self._factors = factors_of(terms)
         as_numbers = quantities(self._factors, codings)
         self._quantities = [name for name in variables if name in as_numbers]
@@ -107,13 +107,13 @@ class Encoding:
 
     def encode(self, table: Table) -> list[Block]:
         """The design for fitting. Any value that cannot be used is an error."""
-        return self._encode(Reader(table, self.variables, self._scales, strict=True))[0]
+        return self._encode(Reader(table, self.variables, self.scales, strict=True))[0]
 
     def encode_new(self, table: Table, unseen: str = "null") -> Scored:
         """The design for prediction. Rows that cannot be scored hold harmless finite values."""
         if unseen not in _UNSEEN:
             raise LinealError(f"unseen cannot be {quoted(unseen)}. {suggestion(unseen, _UNSEEN)}")
-        reader = Reader(table, self.variables, self._scales, strict=False, unseen=unseen)
+        reader = Reader(table, self.variables, self.scales, strict=False, unseen=unseen)
         blocks, values = self._encode(reader)
         rows = np.empty(0, np.intp)
         if reader.to_average:
@@ -126,7 +126,7 @@ class Encoding:
         """The exact derivative of the design by a numeric column. Absent columns are zero."""
         if variable not in self._quantities or self.variables[variable].kind == "text":
             raise LinealError(f"{quoted(variable)} is not a numeric predictor, so it has no slope.")
-        reader = Reader(table, self.variables, self._scales, strict=True)
+        reader = Reader(table, self.variables, self.scales, strict=True)
         with np.errstate(all="ignore"):
             found = {
                 f: reader.slopes(f, self._codings.get(f.text), variable) for f in self._factors
@@ -155,7 +155,7 @@ class Encoding:
         return dense
 
     def to_json(self) -> dict[str, Any]:
-        return stored.dump(self.intercept, self._terms, self.variables, self._codings, self._scales)
+        return stored.dump(self.intercept, self._terms, self.variables, self._codings, self.scales)
 
     @classmethod
     def from_json(cls, data: object) -> "Encoding":

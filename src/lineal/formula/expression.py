@@ -135,7 +135,7 @@ def _undo(node: Node) -> tuple[Callable[[Floats], Floats] | None, Node]:
         "/": lambda v: k / v if first else v * k,
     }
     if not first and not k.is_integer():
-        steps["**"] = lambda v: v ** (1 / k)
+        steps["**"] = lambda v: np.maximum(v, 0) ** (1 / k)
     return steps.get(node.operators[0]) if k else None, unwrapped(node.args[first])
 
 

@@ -26,6 +26,15 @@ def _logistic(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
+def _sine(y: Any) -> Any:
+    """The inverse of arcsin. Past the range of arcsin it stays level, and does not turn back."""
+    return np.sin(np.clip(y, -np.pi / 2, np.pi / 2))
+
+
+def _cosine(y: Any) -> Any:
+    return np.cos(np.clip(y, 0, np.pi))
+
+
 OPERATORS = {
     "+": Function(np.add, (lambda y, a, b: 1.0, lambda y, a, b: 1.0)),
     "-": Function(np.subtract, (lambda y, a, b: 1.0, lambda y, a, b: -1.0)),
@@ -64,15 +73,15 @@ FUNCTIONS = {
     "exp": Function(np.exp, (lambda y, x: y,), np.log),
     "exp2": Function(np.exp2, (lambda y, x: y * log(2),), np.log2),
     "expm1": Function(np.expm1, (lambda y, x: np.exp(x),), np.log1p),
-    "sqrt": Function(np.sqrt, (lambda y, x: 0.5 / y,), np.square),
+    "sqrt": Function(np.sqrt, (lambda y, x: 0.5 / y,), lambda y: np.square(np.maximum(y, 0))),
     "cbrt": Function(np.cbrt, (lambda y, x: 1 / (3 * y * y),), lambda y: np.power(y, 3)),
     "square": Function(np.square, (lambda y, x: 2 * x,)),
     "abs": Function(np.abs, (lambda y, x: np.sign(x),)),
     "sin": Function(np.sin, (lambda y, x: np.cos(x),)),
     "cos": Function(np.cos, (lambda y, x: -np.sin(x),)),
     "tan": Function(np.tan, (lambda y, x: 1 + y * y,)),
-    "arcsin": Function(np.arcsin, (lambda y, x: 1 / np.sqrt(1 - x * x),), np.sin),
-    "arccos": Function(np.arccos, (lambda y, x: -1 / np.sqrt(1 - x * x),), np.cos),
+    "arcsin": Function(np.arcsin, (lambda y, x: 1 / np.sqrt(1 - x * x),), _sine),
+    "arccos": Function(np.arccos, (lambda y, x: -1 / np.sqrt(1 - x * x),), _cosine),
     "arctan": Function(np.arctan, (lambda y, x: 1 / (1 + x * x),), np.tan),
     "sinh": Function(np.sinh, (lambda y, x: np.cosh(x),), np.arcsinh),
     "cosh": Function(np.cosh, (lambda y, x: np.sinh(x),)),

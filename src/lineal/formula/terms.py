@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from lineal.formula import limits
+from lineal.formula.arithmetic import SCALINGS, scaling_arguments
 from lineal.formula.expression import Expression, checked, checked_response
 from lineal.formula.factors import Factor, Term, read_factor
 from lineal.formula.syntax import POWER, SUM, Node, arguments, branch, read_formula, write
@@ -15,7 +16,10 @@ Terms = dict[frozenset[Factor], Term]
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `swept` has the columns that only `.` brought in."""
+    """A parsed formula. `swept` has the columns that only `.` brought in.
+
+    If the left side is a call of scale() or center(), that is `scaling` and `response` its inside.
+    """
 
     text: str
     response: Expression
@@ -24,24 +28,28 @@ class Formula:
     terms: tuple[Term, ...]
     predictors: tuple[str, ...]
     swept: frozenset[str]
+    scaling: Expression | None = None
 
 
 def parse_formula(text: str, names: Iterable[str], reserved: Iterable[str] = ()) -> Formula:
     """Read a formula on the columns `names`. `.` leaves out the response and those `reserved`."""
     known = dict.fromkeys(names)
     left, right = read_formula(text, known)
-    response = checked_response(left, known)
+    scaling = checked(left, known, scalings=True) if left.function in SCALINGS else None
+    response = (
+        checked(scaling_arguments(left)["x"], known) if scaling else checked_response(left, known)
+    )
     if not response.columns:
         raise LinealError(f"The response {quoted(response.text)} uses no column. Name one.")
     expander = _Expander(known, {*reserved, *response.columns})
     intercept, offset, rest = _split(right, known)
     terms = tuple(sorted(expander.sum(rest).values(), key=len))
-    if any(len(term) == 1 and term[0].text == response.text for term in terms):
+    if any(len(term) == 1 and term[0].text in (response.text, write(left)) for term in terms):
         raise LinealError(f"{quoted(response.text)} is on both sides of the formula. Remove one.")
     used = [name for term in terms for factor in term for name in factor.expression.columns]
     predictors = tuple(dict.fromkeys([*used, *(offset.columns if offset else ())]))
     swept = frozenset(used) - expander.named
-    return Formula(text, response, offset, intercept, terms, predictors, swept)
+    return Formula(text, response, offset, intercept, terms, predictors, swept, scaling)
 
 
 def _signed(node: Node) -> Iterator[tuple[bool, Node]]:

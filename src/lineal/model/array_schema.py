@@ -18,7 +18,7 @@ from lineal.model.rows import numbers_of, require, require_in_range
 from lineal.model.schema import Known, Labelled, NewRows, Schema
 from lineal.model.table_schema import read_options
 from lineal.objective.batch import Batch
-from lineal.runtime.arrays import Floats
+from lineal.runtime.arrays import Floats, Integers
 from lineal.runtime.errors import LinealError, quoted
 from lineal.sources.chunks import Held
 from lineal.sources.source import Source
@@ -73,7 +73,7 @@ class ArraySchema(Schema):
         """
         rows, name = X.shape[0], self.response.name
         y, weight, offset = (
-            _vector(v, n, rows)
+            per_row(v, n, rows)
             for v, n in [(y, name), (weight, "sample_weight"), (offset, "offset")]
         )
         if not self.response.classes:
@@ -88,31 +88,31 @@ class ArraySchema(Schema):
         return open_table(data, read_options(reading), dict.fromkeys(self.inputs, "number"))
 
     def new_rows(self, data: Any, unseen: str = "null", **reading: Any) -> NewRows:
-        X = self._matrix(
-            data if is_matrix(data) or isinstance(data, list) else self.open(data, **reading)
-        )
-        design = self._design(X)
+        if not is_matrix(data) and not isinstance(data, list):
+            data = self.open(data, **reading)
+        design, offset = self._design(self._matrix(data)), self._offset(data)
         with np.errstate(all="ignore"):
-            finite = np.isfinite(design.matvec(np.zeros((1, design.columns)) + 1e-300)[0])
-        return NewRows(
-            design, unscored={} if finite.all() else {"a value that is not finite": ~finite}
-        )
+            sums = design.matvec(np.zeros((1, design.columns)) + 1e-300)[0]
+        lost = ~np.isfinite(sums if offset is None else sums + offset)
+        return NewRows(design, offset, {"a value that is not finite": lost} if lost.any() else {})
 
     @contextmanager
     def labelled(self, data: Any, **reading: Any) -> Iterator[Labelled]:
-        """`data` is (X, y), (X, y, weights), or a table with the response as a column."""
+        """`data` is a table, or (X, y, weights, offset, groups), of which two or more are given."""
         if isinstance(data, tuple):
             if any(map(is_dask, data)):
                 raise LinealError("This needs arrays in memory, or a fit on a formula and a table.")
-            X, given, *weight = data
-            given = np.asarray(given)
+            X, given, weight, offset, groups = (*data, None, None, None, None)[:5]
+            given = np.asarray(given).ravel()
             column = Numbers(given.astype(float)) if given.dtype.kind in "biuf" else _labels(given)
         else:
-            X, weight = self.open(data, **reading), []
+            X, weight, offset, groups = self.open(data, **reading), None, None, None
             column = X.column(self.response.name)
-        X = self._matrix(X if is_matrix(X) or isinstance(X, list) else self.open(X))
+        X = X if is_matrix(X) or isinstance(X, list) else self.open(X)
+        offset, X = self._offset(X) if offset is None else offset, self._matrix(X)
         self.require_finite(X)
-        batch = self.batch(X, self.response.encode(column, POSITIONS), *weight)
+        y, cluster = self.response.encode(column, POSITIONS), group_numbers(groups, X.shape[0])
+        batch = self.batch(X, y, weight, offset, cluster)
         chunks = Held(Known(batch, None, None, batch.rows))
         yield Labelled(chunks, Source.of(batch, len(self.response.classes)))
 
@@ -140,6 +140,16 @@ class ArraySchema(Schema):
             "intercept": self.intercept,
         }
 
+    def _offset(self, data: Any) -> Floats | None:
+        if not (name := self.options.offset):
+            return None
+        if isinstance(data, Table) and name in data.names:
+            return numbers_of(data, name, "an offset")
+        raise LinealError(
+            "The model was fitted with an offset. Give it to the estimator's predict, as "
+            f"(X, y, weights, offset), or as the column {quoted(name)} of a table."
+        )
+
     def _design(self, X: Any) -> Design:
         if X.ndim != 2 or X.shape[1] != self.width:
             raise LinealError(
@@ -163,7 +173,16 @@ def _labels(values: np.ndarray) -> Labels:
     return Labels(codes, tuple(levels.tolist()))
 
 
-def _vector(values: Any, name: str, rows: int) -> Any:
+def group_numbers(groups: Any, rows: int) -> Integers | None:
+    if groups is None:
+        return None
+    numbers = np.unique(groups, return_inverse=True)[1]
+    if numbers.shape != (rows,):
+        raise LinealError(f"groups has the shape {numbers.shape}, and X has {rows:,} rows.")
+    return numbers
+
+
+def per_row(values: Any, name: str, rows: int) -> Any:
     if values is None:
         return None
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lineal.model.array_schema import ArraySchema
+from lineal.model.array_schema import ArraySchema, group_numbers
 from lineal.model.learners import run
 from lineal.model.options import CLASSIFIERS, LIKELIHOODS, Options
 from lineal.model.response import MOST_CLASSES, Response, is_binary
@@ -61,9 +61,7 @@ def array_task(
         raise LinealError("X has no rows.")
     response, y = array_response(y, options, classes)
     schema = ArraySchema(X.shape[1], names, intercept, response, options)
-    labels, cluster = ((), None) if groups is None else np.unique(groups, return_inverse=True)
-    if cluster is not None and cluster.shape != (X.shape[0],):
-        raise LinealError(f"groups has the shape {cluster.shape}, and X has {X.shape[0]:,} rows.")
+    cluster = group_numbers(groups, X.shape[0])
     batch = schema.batch(X, y, weight, offset, cluster)
     positions = None
     if batch.weight is not None and _must_drop_weightless(batch, options):
@@ -75,7 +73,11 @@ def array_task(
         raise LinealError("The rows of y whose sample_weight is above zero hold only one class.")
     try:
         with threads.limited(options.threads), np.errstate(all="ignore"):
-            rows = len(labels), X.shape[0] - batch.rows, positions
+            rows = (
+                0 if cluster is None else int(cluster.max()) + 1,
+                X.shape[0] - batch.rows,
+                positions,
+            )
             yield Task(source, _LazyTerms(schema), response, options, *rows), schema
     except NotFinite:
         schema.require_finite(X)

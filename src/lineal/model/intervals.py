@@ -1,5 +1,7 @@
 """Intervals for the mean of new rows, and for their responses."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +10,8 @@ import polars as pl
 from lineal.inference.prediction import prediction_limits
 from lineal.inference.wald import critical_value
 from lineal.model.schema import NewRows
-from lineal.model.scoring import rescaled
+from lineal.model.scoring import count_undefined, rescaled, warn_of
+from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import LinealError
 
 if TYPE_CHECKING:
@@ -32,12 +35,21 @@ def intervals(fit: "Fit", rows: NewRows, level: float, scale: str) -> pl.DataFra
     columns = {"prediction": rescaled(fit, mu, scale)}
     if scale == "model":
         columns["se_mean"] = np.abs(slope) * spread
-    limits = {
-        "mean": [family.link.mean(eta + sign * reach * spread) for sign in (-1, 1)],
-        "prediction": prediction_limits(family, mu, np.abs(slope) * spread, reach, fit.stats),
-    }
-    for name, ends in limits.items():
-        if ends is not None:
-            ends = [rescaled(fit, end, scale) for end in ends]
-            columns[f"{name}_low"], columns[f"{name}_high"] = np.minimum(*ends), np.maximum(*ends)
+    back, mean = partial(rescaled, fit, scale=scale), family.link.mean
+    limits = {"mean": _through(mean, eta, eta + np.array([[-reach], [reach]]) * spread)}
+    ends = prediction_limits(family, mu, np.abs(slope) * spread, reach, fit.stats)
+    for name, pair in (limits if ends is None else limits | {"prediction": ends}).items():
+        pair = _through(back, mu, pair)
+        columns[f"{name}_low"], columns[f"{name}_high"] = pair.min(axis=0), pair.max(axis=0)
+    count_undefined(rows, columns["prediction"])
+    warn_of(rows)
     return pl.DataFrame(columns).fill_nan(None)
+
+
+@np.errstate(all="ignore")
+def _through(function: Callable[[Floats], Floats], centre: Floats, ends: Floats) -> Floats:
+    """The function at two ends. One past a pole, or past the edge of its domain, is infinite."""
+    middle, values = function(centre), function(ends)
+    heading = function(centre + 1e-6 * (ends - centre)) - middle
+    past = (np.abs(heading) > 1e-12 * np.abs(middle)) & ~(heading * (values - middle) >= 0)
+    return np.where(np.isnan(middle), np.nan, np.where(past, heading * np.inf, values))

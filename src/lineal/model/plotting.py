@@ -64,7 +64,8 @@ def scene(fit: Fit, evaluation: Evaluation | None) -> Scene:
         predictors = [_predictor(name, variable) for name, variable in variables.items()]
         held = {k: float(k != fit.options.offset) for k in schema.inputs if k not in variables}
     else:
-        columns, held = sample.columns.items() if sample else (), {}
+        columns = sample.columns.items() if sample else ()
+        held = {fit.options.offset: 0.0} if fit.options.offset else {}
         predictors = [Predictor(k, "float", v.mean(), v.min(), v.max()) for k, v in columns]
     probable = scoring.has_probabilities(fit)
     boundary = scoring.boundary(fit) if len(fit.classes or ()) == 2 else 0.0

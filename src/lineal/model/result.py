@@ -151,7 +151,11 @@ class Fit:
         For a response such as log(y), scale="original" undoes the transformation, which gives a
         median, and scale="mean" also applies Duan's smearing factor.
         """
-        return scoring.predictions(self, scoring.scores(self, data, unseen, reading), scale)
+        rows = self.schema.new_rows(data, unseen, **reading)
+        values = scoring.predictions(self, rows.scores(self.estimate.coef), scale)
+        scoring.count_undefined(rows, values)
+        scoring.warn_of(rows)
+        return values
 
     def predict_proba(self, data: Any, *, unseen: str = "null", **reading: Any) -> Floats:
         """Probabilities, with a column for each of `classes`."""
@@ -181,7 +185,7 @@ class Fit:
         """Confidence limits for the mean and, where the family has them, for a new response."""
         from lineal.model.intervals import intervals
 
-        return intervals(self, scoring.new_rows(self, data, unseen, reading), level, scale)
+        return intervals(self, self.schema.new_rows(data, unseen, **reading), level, scale)
 
     def project(self, data: Any, *, unseen: str = "null", **reading: Any) -> Floats:
         """The rows' coordinates on the axes of Fisher's discriminant."""

@@ -34,6 +34,10 @@ class NewRows:
     outside: dict[str, Mask] = field(default_factory=dict)
     patches: Callable[[], Iterator[tuple[Integers, Design]]] = lambda: iter(())
 
+    @property
+    def lost(self) -> Mask:
+        return np.any([np.zeros(self.design.rows, bool), *self.unscored.values()], axis=0)
+
     def each(self, function: Callable[[Design], Floats]) -> Floats:
         """function(design), which has rows along its last axis, with NaN for unscored rows."""
         values = function(self.design)

@@ -11,6 +11,7 @@ import polars as pl
 
 from lineal.model import scoring
 from lineal.model.options import Options
+from lineal.model.schema import NewRows
 from lineal.model.table_schema import read_options
 from lineal.runtime import threads
 from lineal.runtime.arrays import Mask
@@ -71,7 +72,7 @@ def scored_chunks(
         with table.explained():
             rows = fit.schema.new_rows(table, unseen)
         eta = rows.scores(fit.estimate.coef)
-        added = {"prediction": _prediction(fit, eta, scale)}
+        added = {"prediction": _prediction(fit, rows, eta, scale)}
         if fit.classes and scoring.has_probabilities(fit):
             lines = zip(fit.classes, scoring.class_probabilities(fit, eta), strict=True)
             added |= {f"probability_{label}": pl.Series(p, nan_to_null=True) for label, p in lines}
@@ -90,14 +91,15 @@ def scored_chunks(
             series.alias(_unused(name, frame.columns)) for name, series in added.items()
         )
         causes.update({cause: int(mask.sum()) for cause, mask in rows.unscored.items()})
-        lost, total = lost + int(np.isnan(eta[0]).sum()), total + table.rows
+        lost, total = lost + int(rows.lost.sum()), total + table.rows
     if causes:
         scoring.warn_unscored(lost, total, causes)
 
 
-def _prediction(fit: "Fit", eta: np.ndarray, scale: str) -> pl.Series:
+def _prediction(fit: "Fit", rows: NewRows, eta: np.ndarray, scale: str) -> pl.Series:
     if not scoring.predicts_classes(fit) or scale != "model":
-        return pl.Series(scoring.predictions(fit, eta, scale), nan_to_null=True)
+        scoring.count_undefined(rows, values := scoring.predictions(fit, eta, scale))
+        return pl.Series(values, nan_to_null=True)
     labels = pl.Series(fit.classes, strict=False).gather(scoring.class_numbers(fit, eta))
     return labels.scatter(np.flatnonzero(np.isnan(eta[0])), None)
 

@@ -14,17 +14,21 @@ from lineal.runtime.errors import LinealError, MissingDataWarning, counted, quot
 if TYPE_CHECKING:
     from lineal.model.result import Fit
 
+UNDEFINED = "a score that no response corresponds to"
 _SCALES = ("model", "original", "mean")
 
 
 def new_rows(fit: "Fit", data: Any, unseen: str, reading: Mapping[str, Any]) -> NewRows:
     """The rows to score, with one warning if some cannot be."""
     rows = fit.schema.new_rows(data, unseen, **reading)
+    warn_of(rows)
+    return rows
+
+
+def warn_of(rows: NewRows) -> None:
     if rows.unscored:
         counts = {cause: int(mask.sum()) for cause, mask in rows.unscored.items()}
-        lost = int(np.any(list(rows.unscored.values()), axis=0).sum())
-        warn_unscored(lost, rows.design.rows, counts)
-    return rows
+        warn_unscored(int(rows.lost.sum()), rows.design.rows, counts)
 
 
 def warn_unscored(lost: int, rows: int, counts: Mapping[str, int]) -> None:
@@ -34,6 +38,14 @@ def warn_unscored(lost: int, rows: int, counts: Mapping[str, int]) -> None:
 
 def scores(fit: "Fit", data: Any, unseen: str, reading: Mapping[str, Any]) -> Floats:
     return new_rows(fit, data, unseen, reading).scores(fit.estimate.coef)
+
+
+def count_undefined(rows: NewRows, values: np.ndarray) -> None:
+    """A score can lie outside what a link or a transformed response takes back to a prediction."""
+    if values.dtype.kind != "f" or not np.isnan(values).any():
+        return
+    if (undefined := np.isnan(values) & ~rows.lost).any():
+        rows.unscored[UNDEFINED] = undefined
 
 
 def by_class(fit: "Fit", lines: Floats) -> Floats:
@@ -92,7 +104,7 @@ def class_probabilities(fit: "Fit", eta: Floats) -> Floats:
     if not has_probabilities(fit):
         other = "decision_function or distance" if fit.classes else "predict"
         raise LinealError(
-            f"A {fit.options.family or fit.model} model gives no probabilities. Use {other}."
+            f"This {fit.options.family or fit.model} model gives no probabilities. Use {other}."
         )
     with np.errstate(all="ignore"):
         if len(eta) > 1:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,14 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
     for name in given.keys() - READING:
         raise LinealError(f"There is no option {quoted(name)}. {suggestion(name, READING)}")
     return ReadOptions(**given) if any(v is not None for v in given.values()) else NO_OPTIONS
+
+
+def frame_columns(X: Any) -> dict[str, Any]:
+    import narwhals as nw
+
+    if not nw.dependencies.is_into_dataframe(X):
+        raise LinealError("The model was fitted on a data frame with text, so X must be one too.")
+    return {str(column.name): column.to_native() for column in nw.from_native(X).iter_columns()}
 
 
 @dataclass
@@ -173,9 +182,22 @@ class TableSchema(Schema):
         given = {"missing_values": self.options.missing_values} | reading
         machine = Options.checked({name: given.pop(name, None) for name in ("memory", "scheduler")})
         memory = machine.memory or self.options.memory
+        data = self._joined(*data) if isinstance(data, tuple) and len(data) > 1 else data
         return open_data(
             data, read_options(given), self.types, self.hints, memory, machine.scheduler
         )
+
+    def _joined(self, X: Any, *vectors: Any) -> dict[str, Any]:
+        """(X, y, weights, offset, groups) as one table, for an estimator that encoded a frame."""
+        options, columns = self.options, frame_columns(X)
+        names = [self.response.name, options.weights, options.offset]
+        pairs = zip_longest([*names, options.groups or options.cluster], vectors)
+        given: dict[Any, Any] = {name: values for name, values in pairs if values is not None}
+        if None in given or set(filter(None, names)) - given.keys() - columns.keys():
+            roles = ["weights" if options.weights else "None", "offset"]
+            wanted = roles if options.offset else roles[: bool(options.weights)]
+            raise LinealError(f"This model takes its rows as ({', '.join(['X', 'y', *wanted])}).")
+        return columns | given
 
     def _known(self, usable: Usable) -> Known:
         return Known(self.batch(usable.table), usable.table, usable.kept, usable.whole.rows)

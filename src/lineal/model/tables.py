@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lineal.formula import Formula, parse_formula
+from lineal.formula import Expression, Formula, parse_expression, parse_formula
 from lineal.model.array_schema import ArraySchema
 from lineal.model.discovery import Discovery, require_streamable
 from lineal.model.learners import run
 from lineal.model.losses import family_of
-from lineal.model.options import LIKELIHOODS, READING, Options
-from lineal.model.response import Response, see, settle
+from lineal.model.options import CLASSIFIERS, LIKELIHOODS, READING, Options
+from lineal.model.response import Response, Seen, see, settle
 from lineal.model.result import Fit
 from lineal.model.rows import Usable
 from lineal.model.table_schema import TableSchema, read_options
@@ -86,6 +86,9 @@ def _prepare(
         raise LinealError("The formula has no terms and no intercept, so there is nothing to fit.")
     outcome, seen = formula.response, list(discovery.census.response)
     name = outcome.name or outcome.text
+    if formula.scaling:
+        outcome, name = _scaled(formula, discovery, options), formula.scaling.text
+        seen = [Seen("float", None)]
     response, options = settle(name, seen, options, as_written=outcome.node.function == "C")
     _require_usable(options, response, formula)
     schema = TableSchema(
@@ -105,6 +108,17 @@ def _prepare(
     task.dropped = discovery.census.rows - discovery.rows
     task.positions = discovery.chunks.item.kept if isinstance(discovery.chunks, Held) else None
     return task, schema, discovery.notes + list(map(Note, encoding.notes))
+
+
+def _scaled(formula: Formula, discovery: Discovery, options: Options) -> Expression:
+    """A response such as scale(y) as plain arithmetic, which is saved and undone as any other."""
+    assert formula.scaling is not None
+    call, inside = formula.scaling.text, formula.response
+    if options.model in CLASSIFIERS:
+        raise LinealError(f"{quoted(call)} is a quantity, and this model needs classes.")
+    as_term = parse_formula(f"{inside.text} ~ {call}", inside.columns)
+    center, scale = discovery.encoding(as_term).scales[call]
+    return parse_expression(f"(({inside.text}) {-center:+.17g}) / {scale:.17g}", inside.columns)
 
 
 def _fit_formula(formula: Formula, opened: Data, options: Options) -> Fit:

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from lineal.formula import Column
+from lineal.formula.arithmetic import SCALINGS
+from lineal.formula.syntax import read_formula, write
 from lineal.model import tables
+from lineal.model.array_schema import group_numbers
 from lineal.model.evaluation.outcomes import needed_columns, responses, scores
 from lineal.model.learners import run
 from lineal.model.learning.folds import dealt
@@ -77,6 +80,9 @@ def out_of_fold(
     folds = Folds(fit, count, seed, grouping, of_group)
     # "." must stand for the fit's own columns, and a column that the formula removes must exist.
     formula, options = fit.formula or "", _options_again(fit).given()
+    left, right = read_formula(formula, columns)
+    if left.function in SCALINGS:  # Every fold must predict the response in the same units.
+        formula = f"{fit.schema.outcome.text} ~ {write(right)}"  # type: ignore[attr-defined]
     names = [
         name
         for name in data.names
@@ -89,15 +95,24 @@ def out_of_fold(
 
 
 def matrix_out_of_fold(fit: Fit, batch: Batch, count: int, seed: int) -> Floats:
-    _require_folds(count, batch.rows, "rows")
-    fold, schema = dealt(batch.y, bool(fit.classes), count, seed), fit.schema
+    schema, options = fit.schema, _options_again(fit)
+    if batch.cluster is not None:
+        _require_folds(count, groups := int(batch.cluster.max()) + 1, "groups")
+        fold = dealt(np.zeros(groups), False, count, seed)[batch.cluster]
+    elif options.groups or options.cluster:
+        raise LinealError("The fit had groups, so cv needs (X, y, weights, offset, groups).")
+    else:
+        _require_folds(count, batch.rows, "rows")
+        fold = dealt(batch.y, bool(fit.classes), count, seed)
 
     def without(k: int) -> Fit:
-        rows = np.flatnonzero((fold != k) & (batch.weights() > 0))
-        source = Source.of(batch.take(rows), len(schema.response.classes))
+        rest = batch.take(np.flatnonzero((fold != k) & (batch.weights() > 0)))
+        cluster = group_numbers(rest.cluster, rest.rows)
+        source = Source.of(rest._replace(cluster=cluster), len(schema.response.classes))
         if not source.totals.class_weights.all():
             raise LinealError("a class has too few rows to appear in every fit.")
-        return run(Task(source, schema.terms, schema.response, _options_again(fit)), schema)
+        groups = 0 if cluster is None else int(cluster.max()) + 1
+        return run(Task(source, schema.terms, schema.response, options, groups), schema)
 
     eta = np.empty((len(fit.estimate.coef), batch.rows))
     for k, other in enumerate(_refits(fit, count, without)):

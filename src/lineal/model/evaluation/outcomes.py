@@ -16,7 +16,7 @@ from lineal.model.rows import numbers_of
 from lineal.objective.batch import Batch
 from lineal.runtime import threads
 from lineal.runtime.arrays import Floats, Integers, Mask
-from lineal.runtime.errors import LinealError, listing, quoted
+from lineal.runtime.errors import listing, quoted
 from lineal.sources.opening import HeldData
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ def opened(fit: "Fit", data: Any, options: Mapping[str, Any]) -> Iterator[Any]:
     with threads.limited(limit):
         schema: Any = fit.schema
         if not isinstance(schema, ArraySchema):
-            data = _joined(fit, *data) if isinstance(data, tuple) and len(data) > 1 else data
             with schema.opened(data, reading) as found:
                 yield found
         elif isinstance(data, HeldData):
@@ -51,19 +50,6 @@ def opened(fit: "Fit", data: Any, options: Mapping[str, Any]) -> Iterator[Any]:
         else:
             reading.pop("memory", None)  # A matrix is held whole, as it was for the fit.
             yield data if isinstance(data, tuple) else schema.open(data, **reading)
-
-
-def _joined(fit: "Fit", X: Any, *more: Any) -> Any:
-    """(X, y) or (X, y, weights) as one table, for an estimator that encoded a data frame."""
-    import narwhals as nw
-
-    if not nw.dependencies.is_into_dataframe(X):
-        raise LinealError("The model has named columns, so X must be a data frame.")
-    columns = {str(column.name): column.to_native() for column in nw.from_native(X).iter_columns()}
-    names = [fit.schema.response.name, fit.options.weights][: 1 + bool(fit.options.weights)]
-    if len(more) != len(names):
-        raise LinealError(f"This model is evaluated on (X, y{', weights' * (len(names) - 1)}).")
-    return columns | dict(zip(names, more, strict=True))
 
 
 def needed_columns(fit: "Fit") -> list[str]:

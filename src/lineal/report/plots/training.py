@@ -50,7 +50,9 @@ def loss_curve(scene: Scene) -> Plot:
 
 def has_contours(scene: Scene) -> bool:
     fit, sample = scene.fit, scene.sample
-    return bool(fit.trace and scene.losses and sample and sample.columns and len(fit.terms) > 1)
+    whole = fit.formula or not fit.options.offset  # The sample of a matrix has no offsets.
+    rows = whole and sample and sample.columns
+    return bool(fit.trace and scene.losses and rows and len(fit.terms) > 1)
 
 
 def contours(scene: Scene) -> Plot:
