@@ -229,6 +229,9 @@ def profile_intervals(fit: "Fit", data: Any, level: float) -> Floats:
         for score, place in np.ndindex(problem.shape):
             column = problem.basis.kept[place]
             endless = 0 if fit.estimate.infinite is None else fit.estimate.infinite[score, column]
+            if endless and len(coef) == 1 and _is_spare(fit, labelled.source, int(column)):
+                limits[score, column] = -math.inf, math.inf
+                continue
             step = (
                 2 * se[score, column]
                 if se[score, column] > 0
@@ -244,6 +247,13 @@ def profile_intervals(fit: "Fit", data: Any, level: float) -> Floats:
                     sign * math.inf if endless == sign else search(furthest)
                 )
     return limits[0] if len(limits) == 1 else limits
+
+
+def _is_spare(fit: "Fit", source: Source, column: int) -> bool:
+    """Whether the other columns separate as many rows, so that this one's profile is flat."""
+    others = np.setdiff1d(np.arange(len(fit.terms)), [column, *fit.estimate.aliased])
+    deviance = _refit(source, fitted_loss(fit), others, fit)[0] if len(others) else math.inf
+    return deviance < fit.stats["deviance"] * (1 + 1e-10) + 1e-10 * source.totals.weight
 
 
 def fitted_problem(fit: "Fit", source: Source) -> Problem:
