@@ -28,6 +28,22 @@ def test_rows_that_cannot_be_scored_are_null_with_one_warning():
     assert notes[3] == "'x' is outside the training range"
 
 
+@pytest.mark.parametrize("empty", ["ap", "aq", "bp", "bq"])
+def test_a_row_that_breaks_an_alias_is_noted(empty, tmp_path):
+    rng = np.random.default_rng(0)
+    cells = rng.choice([cell for cell in ("ap", "aq", "bp", "bq") if cell != empty], 60)
+    celsius = rng.normal(15, 8, 60).astype(np.float32)
+    table = {"g": [c[0] for c in cells], "h": [c[1] for c in cells], "y": rng.normal(size=60)}
+    table |= {"c": celsius, "f": celsius * np.float32(1.8) + np.float32(32)}
+    with pytest.warns(lineal.AliasWarning):
+        lineal.fit("y ~ g * h + c + f", table).save(tmp_path / "model.json")
+    fit = lineal.load(tmp_path / "model.json")
+    assert fit.scored(table)["note"].is_null().all()
+    g, h = ([cells[0][k], empty[k], cells[0][k]] for k in (0, 1))
+    notes = fit.scored({"g": g, "h": h, "c": 10, "f": [50, 50, 51]})["note"]
+    assert notes.str.starts_with("not determined").to_list() == [None, True, True]
+
+
 def test_an_unseen_level_can_be_an_error_or_the_average():
     fit, new = lineal.fit("y ~ x * group", TABLE), {"group": "new", "x": 0.5}
     with pytest.raises(lineal.LinealError, match="'new'"):

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from lineal.design.matrix import Design
 from lineal.model import scoring
 from lineal.model.options import Options
 from lineal.model.schema import NewRows
@@ -85,6 +87,9 @@ def scored_chunks(
             f"{quoted(name)} is outside the training range": mask
             for name, mask in rows.outside.items()
         }
+        if np.shape(probe := fit.details.get("alias_probe", ())) == (len(fit.terms),):
+            astray = np.abs(rows.each(partial(Design.matvec, coef=probe[None]))[0]) > 1
+            problems["not determined: training had no such combination of values"] = astray
         added["note"] = _notes(problems, table.rows)
         frame = table.carried()
         yield frame.with_columns(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lineal.inference import covariance
-from lineal.model.learning.statistics import describe_aliases, statistics
+from lineal.model.learning.statistics import alias_probe, describe_aliases, statistics
 from lineal.model.losses import likelihood_of
 from lineal.model.task import Estimate, Note, Task
 from lineal.objective.families import SQUARED, Binomial, NegativeBinomial, Poisson
@@ -63,6 +63,7 @@ def learn(task: Task) -> Estimate:
     if found.rank.aliases:
         estimate.aliased = tuple(alias.column for alias in found.rank.aliases)
         estimate.notes.append(describe_aliases(found.rank.aliases, task))
+        estimate.details["alias_probe"] = alias_probe(found.rank.aliases, task.source)
     estimate.notes += found.notes
     if found.infinite is not None:
         estimate.infinite, estimate.details["infinite_order"] = found.infinite, _by_size(found)

@@ -13,7 +13,9 @@ from lineal.objective.families import LOGISTIC, SQUARED, Family
 from lineal.objective.loss import Loss
 from lineal.runtime.arrays import Floats
 from lineal.runtime.errors import AliasWarning, counted, listing, printable, quoted
+from lineal.solvers.moments import column_moments
 from lineal.solvers.rank import Alias
+from lineal.sources.source import Source
 
 
 def statistics(
@@ -77,6 +79,20 @@ def describe_aliases(aliases: Sequence[Alias], task: Task) -> Note:
         f"determine: {equations}{'; and so on' * (len(aliases) > 10)}.",
         AliasWarning,
     )
+
+
+def alias_probe(aliases: Sequence[Alias], source: Source) -> Floats:
+    """v such that |x · v| is far below 1 in rows that obey the aliases, as all training rows do.
+
+    In other rows, the prediction depends on which of the columns happened to be dropped.
+    """
+    size = np.hypot(*column_moments(source))
+    probe, mixture = np.zeros(len(size)), np.random.default_rng(0).uniform(1, 2, len(aliases))
+    for (column, others, shares), share in zip(aliases, mixture, strict=True):
+        factor = 1e4 * share / (size[column] + np.abs(shares) @ size[others] or 1.0)
+        probe[column] += factor
+        probe[others] -= factor * shares
+    return probe
 
 
 def _equation(alias: Alias, terms: Sequence[str]) -> str:
