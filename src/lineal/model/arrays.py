@@ -116,7 +116,7 @@ def _distinct(y: np.ndarray) -> tuple[np.ndarray, Floats]:
         low, high = y.min(), y.max()
         is_high = y == high
         if low != high and np.count_nonzero(is_high) + np.count_nonzero(y == low) == len(y):
-            classes, numbers = np.array([low, high]), is_high.astype(float)
+            classes, numbers = np.array([low, high]), y if (low, high) == (0, 1) else is_high
         elif y.dtype.kind in "iu" and 0 <= low <= high < 10 * MOST_CLASSES:
             present = np.bincount(y.astype(np.intp, copy=False)) > 0
             classes, numbers = np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1.0)[y]

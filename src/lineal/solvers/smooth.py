@@ -134,7 +134,8 @@ def _from_sample(
     rough = minimise(
         prepared._replace(problem=sample, sample=None), _rough_goal(prepared.problem, sample)
     )
-    rung = EXACT if exact else rungs[0] if rungs and rungs[0].price <= 1 else None
+    wanting = rungs and rungs[0].price <= 1 and not isinstance(rough.metric, Factored)
+    rung = EXACT if exact else rungs[0] if wanting else None
     point = prepared.problem.evaluate(rough.coef, rung.curvature if rung else Curvature.NONE)
     if not (point.finite and point.value < prepared.null.loss):
         return None
