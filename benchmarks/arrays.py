@@ -69,6 +69,16 @@ def least_squares(X: Any, y: np.ndarray, peers: str, weight: np.ndarray | None =
     return Case(own, [known[peer]() for peer in peers.split()], objective, nbytes(X))
 
 
+def penalised_squares(X: Any, y: np.ndarray, strength: float, lasso: bool = False) -> Case:
+    """Ridge with alpha = strength / rows, or a lasso at that share of the largest useful alpha."""
+    alpha = strength * (np.abs(X.T @ (y - y.mean())).max() if lasso else 1) / len(y)
+    make = partial(estimator, X=X, y=y, rungs=ladder(2, 6), max_iter=100_000)
+    peer = make(SKLEARN, "Lasso", alpha=alpha) if lasso else make(SKLEARN, "Ridge", alpha=strength)
+    penalty = {"alpha": alpha, "l1_ratio": float(lasso)}
+    own = estimator("lineal", "LinearRegression", X, y, **penalty)
+    return Case(own, [peer], partial(objectives.penalised, "linear", X, y, **penalty), nbytes(X))
+
+
 def logistic(
     X: Any,
     y: np.ndarray,

@@ -10,7 +10,7 @@ import numpy as np
 
 import lineal
 from benchmarks import objectives
-from benchmarks.arrays import least_squares, logistic
+from benchmarks.arrays import least_squares, logistic, penalised_squares, svm
 from benchmarks.harness import Case, Contender, ladder
 from benchmarks.inputs import Inputs, nbytes
 from benchmarks.rows import Rows
@@ -128,6 +128,13 @@ BUILDERS: dict[str, Callable[[Inputs], Case]] = {
     ),
     "linear-weights": lambda i: weighted(i, least_squares, "real", LINEAR),
     "logistic-weights": lambda i: weighted(i, logistic, "binary", NEWTON),
+    "ridge-correlated": lambda i: logistic(*i.dense(5_000, 2_000, "binary"), "newton-cg", 1),
+    "ridge-wide": lambda i: logistic(*i.dense(1_000, 5_000, "binary"), "newton-cg", 1),
+    "ridge-text": lambda i: penalised_squares(*i.tfidf("imdb"), 1),
+    "ridge-text-5k": lambda i: penalised_squares(*i.synthetic("text", 5_000, 20_000), 1),
+    "lasso-text": lambda i: penalised_squares(*i.tfidf("imdb"), 0.005, lasso=True),
+    "lasso-square": lambda i: penalised_squares(*i.dense(2_000, 2_000, "real"), 0.01, lasso=True),
+    "svm-1k": lambda i: svm(*i.dense(1_000, 20, "binary"), ladder(1, 4), [1, 3]),
     "adult": lambda i: adult(i).case(ALL),
     "adult-polars": lambda i: adult(i).case(ALL, polars=True),
     "diamonds": lambda i: diamonds(i).case(ALL),

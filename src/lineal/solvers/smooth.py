@@ -217,6 +217,8 @@ def _ladder(prepared: Prepared, prices: Prices) -> tuple[list[Rung], float | Non
         longest = math.ceil((best_price or 100) / 2)  # Waiting must not cost more than it can save.
         crude = _crude_rungs(prepared, prices, one_pass)
         rungs = [rung._replace(wait=min(rung.wait, longest)) for rung in crude] + rungs
+        if crude and exact_price and 12 * math.prod(problem.shape) ** 2 > rows * problem.shape[1]:
+            exact_price *= 3  # The Hessian would also take much memory, beside the rows.
     return rungs, exact_price
 
 

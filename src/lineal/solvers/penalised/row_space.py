@@ -4,6 +4,9 @@ With columns Z scaled so that the penalty is ‖w‖² / 2, the optimum lies in 
 If Z Zᵀ = L Lᵀ, then L gives the same scores as Z for the same penalty, whatever the loss.
 """
 
+from functools import reduce
+from operator import iadd
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -32,7 +35,7 @@ class RowSpace:
             apart = (strength > 1e4 * usual) | (penalty.l2 == 0)
             apart[0] = True  # So that the reduced problem has a column, even if X is all zero.
             self.kept, self.inverse = np.flatnonzero(apart), np.where(apart, 0.0, 1 / penalty.l2)
-        root, order, rank, _ = lapack.dpstrf(self._kernel())
+        root, order, rank, _ = lapack.dpstrf(self._kernel().T, overwrite_a=True)
         root, self.rows = np.triu(root[:rank]), order[:rank] - 1
         self.root = root[:, :rank]
         reduced = np.empty((design.rows, len(self.kept) + rank))
@@ -70,4 +73,4 @@ class RowSpace:
             return kernel
 
         shares = ranges(len(merged), min(max(len(merged) // (16 * design.rows), 2), 16))
-        return np.sum(parallel_map(of_columns, shares), axis=0)
+        return reduce(iadd, parallel_map(of_columns, shares))
