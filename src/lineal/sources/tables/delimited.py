@@ -174,7 +174,10 @@ class _Parser:
 
 
 def _schema(layout: Layout, reading: Reading, floats: bool) -> dict[str, Any]:
-    """Parse straight to floats or codes where the first rows leave no doubt."""
+    """Parse straight to floats or codes where the first rows leave no doubt.
+
+    Counts and flags have few values, so as codes each of those is interpreted only once.
+    """
     options, schema = reading.options, dict[str, Any]()
     point = floats and options.decimal != "," and options.thousands != "."
     for column, name in enumerate(layout.names):
@@ -182,7 +185,7 @@ def _schema(layout: Layout, reading: Reading, floats: bool) -> dict[str, Any]:
         plain = all(map(_PLAIN_NUMBER.fullmatch, cells)) and any(map(_SHOWS_POINT.search, cells))
         if plain and point and reading.kind(name) in (None, "number"):
             schema[name] = pl.Float64
-        elif len(set(cells)) < 0.95 * HEAD_ROWS and all(map(is_word, cells[:5])):
+        elif len(set(cells)) < (0.95 if all(map(is_word, cells[:5])) else 0.1) * HEAD_ROWS:
             schema[name] = own_categories()
         else:
             schema[name] = pl.String
