@@ -42,7 +42,7 @@ def information(problem: Problem, optimum: Optimum) -> tuple[Problem, Floats]:
     reusable = not problem.small and optimum.ending == "converged" and problem.loss.canonical
     root = metric.root if reusable and isinstance(metric, Factored) else _root_at(problem, coef)
     for _ in range(3 if problem.shape[0] == 1 and problem.frozen is None else 0):
-        if linalg.condition(root, np.einsum("ij,ij->j", root, root)) < worst_condition(problem):
+        if linalg.condition(root) < worst_condition(problem):
             break
         turn, turned = linalg.invert_upper(root), problem.basis.rotation
         basis = problem.basis.rotate(turn if turned is None else turned @ turn)

@@ -180,8 +180,7 @@ def _rounding(basis: Basis) -> float:
     """Scores lose digits on columns that nearly cancel, such as a timestamp times a level."""
     if basis.rotation is None:
         return ROUNDING
-    root = linalg.invert_upper(basis.rotation)
-    lost = np.sqrt(linalg.condition(root, np.einsum("ij,ij->j", root, root)))
+    lost = np.sqrt(linalg.condition(linalg.invert_upper(basis.rotation)))
     return float(np.clip(2e-15 * lost, ROUNDING, 1e-6))
 
 

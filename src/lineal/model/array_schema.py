@@ -182,6 +182,10 @@ def group_numbers(groups: Any, rows: int) -> Integers | None:
     return numbers
 
 
+def group_count(numbers: Integers | None) -> int:
+    return 0 if numbers is None else int(numbers.max()) + 1
+
+
 def per_row(values: Any, name: str, rows: int) -> Any:
     if values is None:
         return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lineal.model.array_schema import ArraySchema, group_numbers
+from lineal.model.array_schema import ArraySchema, group_count, group_numbers
 from lineal.model.learners import run
 from lineal.model.options import CLASSIFIERS, LIKELIHOODS, Options
 from lineal.model.response import MOST_CLASSES, Response, is_binary
@@ -73,11 +73,7 @@ def array_task(
         raise LinealError("The rows of y whose sample_weight is above zero hold only one class.")
     try:
         with threads.limited(options.threads), np.errstate(all="ignore"):
-            rows = (
-                0 if cluster is None else int(cluster.max()) + 1,
-                X.shape[0] - batch.rows,
-                positions,
-            )
+            rows = group_count(cluster), X.shape[0] - batch.rows, positions
             yield Task(source, _LazyTerms(schema), response, options, *rows), schema
     except NotFinite:
         schema.require_finite(X)

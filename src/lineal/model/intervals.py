@@ -32,12 +32,13 @@ def intervals(fit: "Fit", rows: NewRows, level: float, scale: str) -> pl.DataFra
     reach = critical_value(level, fit.degrees_of_freedom)
     mu, slope, _ = family.link.mean_curve(eta)
     spread = np.sqrt(variance)
+    se_mean = np.abs(slope) * spread
     columns = {"prediction": rescaled(fit, mu, scale)}
     if scale == "model":
-        columns["se_mean"] = np.abs(slope) * spread
+        columns["se_mean"] = se_mean
     back, mean = partial(rescaled, fit, scale=scale), family.link.mean
     limits = {"mean": _through(mean, eta, eta + np.array([[-reach], [reach]]) * spread)}
-    ends = prediction_limits(family, mu, np.abs(slope) * spread, reach, fit.stats)
+    ends = prediction_limits(family, mu, se_mean, reach, fit.stats)
     for name, pair in (limits if ends is None else limits | {"prediction": ends}).items():
         pair = _through(back, mu, pair)
         columns[f"{name}_low"], columns[f"{name}_high"] = pair.min(axis=0), pair.max(axis=0)

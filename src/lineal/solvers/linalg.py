@@ -81,8 +81,9 @@ def invert_upper(root: Floats) -> Floats:
     return _lapack(root).dtrtri(root)[0]
 
 
-def condition(root: Floats, diagonal: Floats) -> float:
+def condition(root: Floats, diagonal: Floats | None = None) -> float:
     """An estimate of the condition number of RᵀR, once that has been scaled to a unit diagonal."""
+    diagonal = np.einsum("ij,ij->j", root, root) if diagonal is None else diagonal
     return 1 / max(_lapack(root).dpocon(root / np.sqrt(diagonal), 1.0)[0], 1e-300)
 
 

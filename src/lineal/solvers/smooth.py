@@ -134,16 +134,15 @@ def _from_sample(
     rough = minimise(
         prepared._replace(problem=sample, sample=None), _rough_goal(prepared.problem, sample)
     )
-    wanting = rungs and rungs[0].price <= 1 and not isinstance(rough.metric, Factored)
-    rung = EXACT if exact else rungs[0] if wanting else None
+    rung = EXACT if exact else None
+    if isinstance(rough.metric, Factored):
+        rough.metric.slack = prepared.problem.source.rows / sample.source.rows
+    elif rungs and rungs[0].price <= 1:
+        rung = rungs[0]
     point = prepared.problem.evaluate(rough.coef, rung.curvature if rung else Curvature.NONE)
     if not (point.finite and point.value < prepared.null.loss):
         return None
-    if rung:
-        return point, rung
-    if isinstance(rough.metric, Factored):
-        rough.metric.slack = prepared.problem.source.rows / sample.source.rows
-    return point, rough.metric
+    return point, rung or rough.metric
 
 
 def exact_schedule(problem: Problem) -> Schedule:
@@ -162,9 +161,8 @@ def _gram_metric(prepared: Prepared) -> Metric | None:
 def _rough_goal(problem: Problem, sample: Problem) -> Goal:
     """Near enough, beside the sample's own error, once the metric's slack is allowed for."""
     error = math.prod(problem.shape) * problem.source.rows / sample.source.rows
-    return Goal(
-        (10 if problem.source.held else 0.3) * error, steps=30
-    )  # Elsewhere, passes are dear.
+    multiple = 10 if problem.source.held else 0.3  # Passes over rows held elsewhere are dear.
+    return Goal(multiple * error, steps=30)
 
 
 def _worthwhile_sample(problem: Problem) -> Problem | None:

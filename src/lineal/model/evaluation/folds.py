@@ -14,7 +14,7 @@ from lineal.formula import Column
 from lineal.formula.arithmetic import SCALINGS
 from lineal.formula.syntax import read_formula, write
 from lineal.model import tables
-from lineal.model.array_schema import group_numbers
+from lineal.model.array_schema import group_count, group_numbers
 from lineal.model.evaluation.outcomes import needed_columns, responses, scores
 from lineal.model.learners import run
 from lineal.model.learning.folds import dealt
@@ -96,8 +96,8 @@ def out_of_fold(
 
 def matrix_out_of_fold(fit: Fit, batch: Batch, count: int, seed: int) -> Floats:
     schema, options = fit.schema, _options_again(fit)
-    if batch.cluster is not None:
-        _require_folds(count, groups := int(batch.cluster.max()) + 1, "groups")
+    if groups := group_count(batch.cluster):
+        _require_folds(count, groups, "groups")
         fold = dealt(np.zeros(groups), False, count, seed)[batch.cluster]
     elif options.groups or options.cluster:
         raise LinealError("The fit had groups, so cv needs (X, y, weights, offset, groups).")
@@ -111,8 +111,8 @@ def matrix_out_of_fold(fit: Fit, batch: Batch, count: int, seed: int) -> Floats:
         source = Source.of(rest._replace(cluster=cluster), len(schema.response.classes))
         if not source.totals.class_weights.all():
             raise LinealError("a class has too few rows to appear in every fit.")
-        groups = 0 if cluster is None else int(cluster.max()) + 1
-        return run(Task(source, schema.terms, schema.response, options, groups), schema)
+        task = Task(source, schema.terms, schema.response, options, group_count(cluster))
+        return run(task, schema)
 
     eta = np.empty((len(fit.estimate.coef), batch.rows))
     for k, other in enumerate(_refits(fit, count, without)):
